@@ -1,0 +1,49 @@
+"""Learning-rate schedules for JAX and Optax that can be traced, swept and saved."""
+
+from jaxsched._catalogue.annealing import Annealing
+from jaxsched._catalogue.basic import Constant, Ramp
+from jaxsched._catalogue.exponential import ExponentialDecay, ThreeStage
+from jaxsched._catalogue.joins import Join
+from jaxsched._catalogue.power import Noam
+from jaxsched._catalogue.retiming import ByEpoch
+from jaxsched._catalogue.tables import ManualStep
+from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
+from jaxsched._config.files import load, save
+from jaxsched._config.hparams import from_hparams
+from jaxsched._config.mapping import from_config, to_config
+from jaxsched._core.numbers import Count, Value
+from jaxsched._core.schedule import Schedule
+from jaxsched._sweeps.batch import evaluate, stack, unstack
+from jaxsched._sweeps.grid import grid
+from jaxsched._sweeps.sampling import log_uniform, sample, uniform
+
+__all__ = [
+    "Annealing",
+    "ByEpoch",
+    "Constant",
+    "Count",
+    "ExponentialDecay",
+    "Join",
+    "ManualStep",
+    "Noam",
+    "Ramp",
+    "Schedule",
+    "ThreeStage",
+    "Value",
+    "WarmupConstant",
+    "WarmupCosine",
+    "WarmupLinear",
+    "WarmupStableDecay",
+    "evaluate",
+    "from_config",
+    "from_hparams",
+    "grid",
+    "load",
+    "log_uniform",
+    "sample",
+    "save",
+    "stack",
+    "to_config",
+    "uniform",
+    "unstack",
+]

@@ -1,0 +1,1 @@
+"""The schedules and combinators, one family to a file."""

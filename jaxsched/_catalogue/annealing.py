@@ -1,0 +1,48 @@
+"""Megatron's classic schedule."""
+
+from typing import Any, Literal
+
+import jax
+import jax.numpy as jnp
+
+from jaxsched._core.curves import at_least, glide
+from jaxsched._core.numbers import Count, Value
+from jaxsched._core.operands import chosen
+from jaxsched._core.position import Position, to_float
+from jaxsched._core.schedule import Schedule
+
+_HALVING = -0.693  # the original's rounding of log(1/2)
+
+
+class Annealing(Schedule):
+    """A linear warmup from 0, then a decay toward 0 that `min_value` cuts off.
+
+    Unlike in `WarmupCosine`, the floor clamps the curve and does not rescale it. The step
+    `warmup_steps` still belongs to the warmup, and `min_value` follows after `total_steps`.
+    `"exponential"` halves the peak over the whole decay.
+
+    >>> js.Annealing(peak_value=1, total_steps=4, min_value=0.5)([0, 1, 3, 5]).tolist()
+    [1.0, 0.75, 0.5, 0.5]
+    """
+
+    peak_value: Value
+    total_steps: Count
+    warmup_steps: Count = 0
+    style: Literal["linear", "cosine", "exponential", "constant"] = "linear"
+    min_value: Value = 0
+
+    def _exact_formula(self, step: Position) -> Any:
+        warmup, total = self.warmup_steps, self.total_steps
+
+        def decayed(style: str) -> jax.Array:
+            if style == "constant":
+                factor = jnp.ones_like(to_float(step))
+            elif style == "exponential":
+                factor = jnp.exp(glide(step, start=warmup, stop=total, begin=0, end=_HALVING))
+            else:
+                factor = glide(step, start=warmup, stop=total, begin=1, end=0, curve=style)
+            return at_least(self.peak_value * factor, self.min_value)
+
+        falling = jnp.where(step > total, self.min_value, chosen(self.style).select(decayed))
+        rising = glide(step, stop=warmup, begin=0, end=self.peak_value)
+        return jnp.where((to_float(warmup) > 0) & (step <= warmup), rising, falling)

@@ -1,0 +1,96 @@
+"""A linear warmup, then a plateau or a decay that ends at `total_steps`."""
+
+import abc
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxsched._catalogue.rules import check_geometric
+from jaxsched._core.curves import Curve, glide
+from jaxsched._core.numbers import Count, Value
+from jaxsched._core.position import Position, pick
+from jaxsched._core.schedule import Schedule
+
+
+class WarmedUp(Schedule, internal=True):
+    """A line from `init_value` to `peak_value` over `warmup_steps`, then the subclass's formula."""
+
+    peak_value: Value
+    warmup_steps: Count = 0
+    init_value: Value = 0
+
+    def _exact_formula(self, step: Position) -> Any:
+        rising = glide(step, stop=self.warmup_steps, begin=self.init_value, end=self.peak_value)
+        return jnp.where(step < self.warmup_steps, rising, self._after_warmup(step))
+
+    @abc.abstractmethod
+    def _after_warmup(self, step: Position) -> Any:
+        """The value from the end of the warmup on. It must be finite during the warmup too."""
+
+
+class WarmupConstant(WarmedUp):
+    """A linear warmup, then `peak_value` for ever.
+
+    >>> js.WarmupConstant(peak_value=1, warmup_steps=2)([0, 1, 2, 3]).tolist()
+    [0.0, 0.5, 1.0, 1.0]
+    """
+
+    def _after_warmup(self, step: Position) -> Any:
+        return self.peak_value
+
+
+class WarmedUpRun(WarmedUp, internal=True):
+    """A warmup and a decay that arrives at `end_value` at `total_steps`, warmup included."""
+
+    total_steps: Count
+    end_value: Value = 0
+
+    def _decay(self, step: Position, start: Any, curve: str) -> Any:
+        begin, end = self.peak_value, self.end_value
+        return glide(step, start=start, stop=self.total_steps, begin=begin, end=end, curve=curve)
+
+
+class WarmupLinear(WarmedUpRun):
+    """A linear warmup, then a line to `end_value` at `total_steps`.
+
+    >>> js.WarmupLinear(peak_value=1, warmup_steps=1, total_steps=5)([0, 1, 2, 5]).tolist()
+    [0.0, 1.0, 0.75, 0.0]
+    """
+
+    def _after_warmup(self, step: Position) -> Any:
+        return self._decay(step, self.warmup_steps, "linear")
+
+
+class WarmupCosine(WarmedUpRun):
+    """A linear warmup, then half a cosine to `end_value` at `total_steps`.
+
+    After the warmup: `end_value + (peak_value - end_value) * (1 + cos(pi * p)) / 2`, with `p` going
+    from 0 to 1. Loshchilov and Hutter, 2017, arXiv:1608.03983.
+
+    >>> js.WarmupCosine(peak_value=1, warmup_steps=2, total_steps=6)([1, 2, 6]).tolist()
+    [0.5, 1.0, 0.0]
+    """
+
+    def _after_warmup(self, step: Position) -> Any:
+        return self._decay(step, self.warmup_steps, "cosine")
+
+
+class WarmupStableDecay(WarmedUpRun):
+    """A linear warmup, a plateau, and a curve over the last `decay_steps` of `total_steps`.
+
+    The decay never starts before the warmup has ended. Hu et al., 2024, arXiv:2404.06395.
+
+    >>> js.WarmupStableDecay(peak_value=1, total_steps=10, decay_steps=2)([8, 9, 10]).tolist()
+    [1.0, 0.5, 0.0]
+    """
+
+    decay_steps: Count
+    curve: Curve = "linear"
+
+    def _check(self) -> None:
+        check_geometric(self, "peak_value", "end_value")
+
+    def _after_warmup(self, step: Position) -> Any:
+        start = Position.of(self.total_steps) - self.decay_steps
+        start = pick(start < self.warmup_steps, self.warmup_steps, start)
+        return self._decay(step, start, self.curve)

@@ -1,0 +1,58 @@
+"""The classes that configs and pickles refer to by name."""
+
+from typing import Any
+
+from jaxsched._core.errors import brief, spelling_key, suggest
+
+_CLASSES: dict[str, type] = {}
+_INTERNAL: dict[str, type] = {}  # known to pickles, but not to configs
+
+
+def register(cls: type, *, internal: bool = False) -> None:
+    """Claim the class's name. A module may define a name again, as a notebook cell does."""
+    if internal:
+        _INTERNAL[cls.__name__] = cls
+        return
+    holder = _CLASSES.get(spelling_key(cls.__name__), cls)
+    if (holder.__module__, holder.__name__) != (cls.__module__, cls.__name__):
+        raise ValueError(
+            f"The name {cls.__name__} is already taken by {holder.__module__}.{holder.__name__},"
+            " and a config could not tell them apart: rename the class."
+        )
+    _CLASSES[spelling_key(cls.__name__)] = cls
+
+
+def registered() -> dict[str, Any]:
+    """Every registered class, by name."""
+    return {cls.__name__: cls for cls in _CLASSES.values()}
+
+
+def find(name: object) -> Any:
+    """The class of this name, in any spelling."""
+    if isinstance(name, str) and spelling_key(name) in _CLASSES:
+        return _CLASSES[spelling_key(name)]
+    raise ValueError(
+        f"type={brief(name)} is not a known schedule. {suggest(name, sorted(registered()))}"
+        " For a class of your own, import its module first."
+    )
+
+
+def stored_name(cls: type) -> str | type:
+    """Our own classes by name. Others as themselves, so that pickle imports their module."""
+    return cls.__name__ if cls.__module__.startswith("jaxsched.") else cls
+
+
+# Pickles name the two functions below: their module, names and arguments must never change.
+
+
+def restore(stored: str | type, fields: dict[str, Any]) -> Any:
+    return _stored_class(stored)(**fields)
+
+
+def restore_batch(stored: str | type, columns: dict[str, Any]) -> Any:
+    cls = _stored_class(stored)
+    return cls._from_leaves({n: f.kind.column(columns[n]) for n, f in cls._fields.items()})
+
+
+def _stored_class(stored: str | type) -> Any:
+    return (_INTERNAL.get(stored) or find(stored)) if isinstance(stored, str) else stored

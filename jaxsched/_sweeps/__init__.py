@@ -1,0 +1,1 @@
+"""Batches of schedules, and running work over them."""

@@ -1,0 +1,190 @@
+"""What every registered class promises."""
+
+import json
+import pickle
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsched as js
+from jaxsched._core import registry
+from tests.catalogue import reference
+from tests.catalogue.cases import CASES, ORDINARY
+
+pytestmark = pytest.mark.usefixtures("strict")
+
+STEPS = np.arange(-2, 130, dtype=np.int32)
+BUILT_IN = [
+    cls
+    for cls in registry.registered().values()
+    if cls.__module__.startswith("jaxsched.") and issubclass(cls, js.Schedule)
+]
+every_case = pytest.mark.parametrize("schedule", CASES, ids=lambda case: type(case).__name__)
+every_class = pytest.mark.parametrize("cls", BUILT_IN, ids=lambda cls: cls.__name__)
+
+
+def assert_matches(actual, schedule, steps=STEPS, rtol=2e-6):
+    expected = reference.values(js.to_config(schedule), steps)
+    chex.assert_trees_all_close(np.asarray(actual, np.float64), expected, rtol=rtol, atol=0)
+
+
+def numeric_fields(schedule):
+    config = js.to_config(schedule)
+    return {k: v for k, v in config.items() if np.asarray(v).dtype.kind in "if" and np.size(v)}
+
+
+def is_count(name):
+    return "step" in name or name in ("boundaries", "offset", "timescale", "batch_sizes")
+
+
+def with_empty_phases(schedule):
+    """Copies with one count at 0, and then with all, as far as the class allows it."""
+    cumulative, copies = schedule, []
+    for name, given in numeric_fields(schedule).items():
+        zero = {name: np.zeros_like(given).tolist()}
+        if is_count(name):
+            try:
+                copies.append(schedule.replace(**zero))
+                cumulative = cumulative.replace(**zero)
+            except ValueError:
+                continue
+    return [*copies, cumulative]
+
+
+class Variants(chex.TestCase):
+    @chex.all_variants(with_pmap=False)
+    def test_every_case_matches_the_reference(self):
+        for schedule in CASES:
+            assert_matches(self.variant(lambda s, steps: s(steps))(schedule, STEPS), schedule)
+
+
+@every_class
+def test_is_exported_and_has_a_case(cls):
+    assert getattr(js, cls.__name__) is cls
+    assert cls in ORDINARY
+    assert not any(
+        hasattr(ORDINARY[cls], n) for n in ("shape", "dtype", "init", "update", "__len__")
+    )
+
+
+@every_case
+def test_closed_over_and_step_by_step(schedule):
+    assert_matches(jax.jit(schedule)(STEPS), schedule)
+    assert_matches([schedule(step) for step in STEPS.tolist()], schedule)
+
+
+@every_case
+def test_x64(schedule, x64):
+    result = schedule(STEPS)
+    assert result.dtype == jnp.float64
+    assert_matches(result, schedule, rtol=1e-12)
+
+
+@every_class
+def test_vmap_over_each_numeric_field(cls):
+    schedule = ORDINARY[cls]
+    for name, given in numeric_fields(schedule).items():
+        column = np.array([given, np.multiply(given, 2 if is_count(name) else 0.75)])
+        rows = jax.jit(jax.vmap(lambda x, name=name: schedule.replace(**{name: x})(STEPS)))(column)
+        for row, number in zip(rows, column.tolist(), strict=True):
+            assert_matches(row, schedule.replace(**{name: number}), rtol=3e-6)
+
+
+@every_class
+def test_empty_phases_are_skipped_and_gradients_are_finite(cls):
+    @jax.jit
+    def values_and_gradients(schedule, fields):
+        def run(fields):
+            return schedule.replace(**fields)(STEPS)
+
+        return run(fields), jax.grad(lambda fields: run(fields).sum())(fields)
+
+    for schedule in [c for c in CASES if type(c) is cls] + with_empty_phases(ORDINARY[cls]):
+        fields = {k: np.asarray(v, np.float32) for k, v in numeric_fields(schedule).items()}
+        values, gradients = values_and_gradients(schedule, fields)
+        assert_matches(values, schedule, rtol=3e-6)
+        chex.assert_tree_all_finite(gradients)
+
+
+@every_class
+def test_gradients_match_differences_of_the_reference(cls, x64):
+    schedule, steps = ORDINARY[cls], np.arange(0.37, 100, 3)  # between the kinks
+    fields = {k: float(v) for k, v in numeric_fields(schedule).items() if np.ndim(v) == 0 and v}
+    gradients = jax.jit(jax.grad(lambda fields: schedule.replace(**fields)(steps).sum()))(fields)
+    for name, given in fields.items():
+        low, high = (
+            reference.values(js.to_config(schedule) | {name: given * factor}, steps).sum()
+            for factor in (1 - 1e-6, 1 + 1e-6)
+        )
+        np.testing.assert_allclose(gradients[name], (high - low) / (2e-6 * given), rtol=1e-5)
+
+
+@every_case
+def test_round_trips(schedule):
+    copies = [
+        js.from_config(json.loads(json.dumps(js.to_config(schedule), allow_nan=False))),
+        pickle.loads(pickle.dumps(schedule)),
+        eval(repr(schedule), vars(js).copy()),
+        jax.device_put(schedule),
+        js.unstack(pickle.loads(pickle.dumps(js.stack([schedule, schedule]))))[1],
+    ]
+    for copy in copies:
+        assert copy == schedule
+        assert hash(copy) == hash(schedule)
+        assert js.to_config(copy) == js.to_config(schedule)
+
+
+@every_class
+def test_one_trace_for_different_values(cls):
+    schedule, traces = ORDINARY[cls], []
+    run = jax.jit(lambda schedule: traces.append(1) or schedule(3))
+    run(schedule)
+    for name, given in numeric_fields(schedule).items():
+        for factor in (1.0, 1.1, 1e12) if is_count(name) else (0.75,):
+            run(schedule.replace(**{name: np.multiply(given, factor).tolist()}))
+    assert len(traces) == 1
+
+
+@every_class
+def test_step_types_and_shapes(cls):
+    schedule, grid = ORDINARY[cls], np.array([[0, 7, 10], [11, 64, 127]])
+    dtypes = [
+        "int8",
+        "uint8",
+        "int16",
+        "uint16",
+        "int32",
+        "uint32",
+        "float16",
+        "bfloat16",
+        "float32",
+    ]
+    all_types = jax.jit(lambda s, steps: [s(steps.astype(dtype)) for dtype in dtypes])
+    on_host = [schedule(grid.astype(dtype)) for dtype in ("int64", "uint64", "float64")]
+    for result in [*all_types(schedule, grid), *on_host, schedule(grid.tolist())]:
+        assert (result.shape, result.dtype, result.weak_type) == (grid.shape, jnp.float32, False)
+        assert_matches(result.ravel(), schedule, grid.ravel())
+    for step in (7, 7.0, np.uint8(7), np.float32(7)):
+        assert isinstance(schedule(step), jax.Array)
+        assert_matches([schedule(step)], schedule, [7])
+    assert schedule(np.zeros((0, 3))).shape == (0, 3)
+
+
+@every_class
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_lowers_for_accelerators(cls, platform):
+    export = jax.export.export(jax.jit(lambda s, steps: s(steps)), platforms=[platform])
+    exported = export(ORDINARY[cls], STEPS)
+    assert exported.platforms == (platform,)
+    assert "custom_call" not in exported.mlir_module()
+
+
+@every_class
+def test_a_batch_outside_vmap_is_an_error(cls):
+    batch = js.stack([ORDINARY[cls]] * 2)
+    for step in (0, np.arange(2)):
+        with pytest.raises(ValueError, match=r"batch of 2.*jax\.vmap.*evaluate"):
+            batch(step)
