@@ -1,0 +1,1 @@
+"""Speed, measured side by side with the best fair peer."""

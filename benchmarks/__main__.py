@@ -1,0 +1,61 @@
+"""Run the benchmarks on whichever backend JAX has: `python -m benchmarks`."""
+
+import argparse
+import dataclasses
+import importlib
+import importlib.metadata
+import json
+import os
+import platform
+import re
+from pathlib import Path
+
+import jax
+
+SUITES = ["schedules"]
+
+
+def machine():
+    cpu_info = Path("/proc/cpuinfo")
+    models = re.findall(r"model name\s*: (.*)", cpu_info.read_text()) if cpu_info.exists() else []
+    packages = ("jax", "jaxlib", "optax", "numpy")
+    return {
+        "backend": jax.default_backend(),
+        "devices": [device.device_kind for device in jax.devices()],
+        "processor": models[0] if models else platform.processor(),
+        "cores": os.cpu_count(),
+        "python": platform.python_version(),
+        **{name: importlib.metadata.version(name) for name in packages},
+    }
+
+
+def table_line(row):
+    target = f"at most {row.at_most:g}x" if row.at_most else ""
+    target = f"at least {row.at_least:.3g}x" if row.at_least else target
+    ratio = f"{row.ratio:.2f}x {'the time' if row.at_most else 'as fast'}"
+    times = [f"{1e3 * seconds:,.3f}" for seconds in (row.ours_seconds, row.peer_seconds)]
+    cells = [row.work, row.peer, *times, ratio, target + ("" if row.met else ": MISSED")]
+    return f"| {' | '.join(cells)} |"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=SUITES, default=SUITES)
+    parser.add_argument("--json", type=Path, help="also write the JSON to this file")
+    parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
+    arguments = parser.parse_args()
+
+    report = {"machine": machine(), "quick": arguments.quick, "results": []}
+    print(", ".join(f"{key}: {value}" for key, value in report["machine"].items()), end="\n\n")
+    print("| Work | Peer | Ours (ms) | Peer (ms) | Ratio | Target |\n" + "| --- " * 6 + "|")
+    for suite in arguments.only:
+        for row in importlib.import_module(f"benchmarks.{suite}").rows(arguments.quick):
+            print(table_line(row), flush=True)
+            report["results"].append(dataclasses.asdict(row) | {"ratio": row.ratio, "met": row.met})
+    print(f"\n{json.dumps(report)}")
+    if arguments.json:
+        arguments.json.write_text(json.dumps(report, indent=2) + "\n")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,52 @@
+"""The documentation's code runs, and says what the package does."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+from pathlib import Path
+
+import pytest
+
+import jaxsched as js
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+MODULES = [
+    m.name for m in pkgutil.walk_packages(js.__path__, "jaxsched.") if "__main__" not in m.name
+]
+every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+
+
+def run_doctest(test):
+    report = []
+    doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, report.append, clear_globs=False)
+    assert not report, "".join(report)
+
+
+@every_page
+def test_code_blocks_run(page, tmp_path, monkeypatch):
+    """A page's `python` and `pycon` blocks share their variables, and run in an empty folder."""
+    monkeypatch.chdir(tmp_path)
+    variables = {"__name__": f"docs_{page.stem}"}
+    for language, code in re.findall(
+        r"^```(python|pycon)\n(.*?)^```", page.read_text(), re.S | re.M
+    ):
+        if language == "python":
+            exec(compile(code, page.name, "exec"), variables)
+        else:
+            test = doctest.DocTestParser().get_doctest(code, variables, page.name, page.name, 0)
+            run_doctest(test)
+            variables.update(test.globs)
+
+
+@every_page
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+@pytest.mark.parametrize("name", MODULES)
+def test_docstring_examples(name):
+    for test in doctest.DocTestFinder().find(importlib.import_module(name), extraglobs={"js": js}):
+        run_doctest(test)
