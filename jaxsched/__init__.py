@@ -1,12 +1,22 @@
 """Learning-rate schedules for JAX and Optax that can be traced, swept and saved."""
 
 from jaxsched._catalogue.annealing import Annealing
-from jaxsched._catalogue.basic import Constant, Ramp
+from jaxsched._catalogue.arithmetic import Arithmetic, Clip
+from jaxsched._catalogue.basic import Constant, LogRamp, Ramp
+from jaxsched._catalogue.cycles import Cyclic, OneCycle
 from jaxsched._catalogue.exponential import ExponentialDecay, ThreeStage
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.power import Noam
-from jaxsched._catalogue.retiming import ByEpoch
-from jaxsched._catalogue.tables import ManualStep
+from jaxsched._catalogue.joins import Cooldown, Join, Warmup
+from jaxsched._catalogue.phases import Phase, Phases
+from jaxsched._catalogue.power import (
+    InverseSqrt,
+    Noam,
+    PolynomialCycles,
+    PowerLaw,
+    WarmupPolynomial,
+)
+from jaxsched._catalogue.restarts import CosineRestarts
+from jaxsched._catalogue.retiming import ByEpoch, ByExamples, Repeat, Shift
+from jaxsched._catalogue.tables import ManualStep, Piecewise
 from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
 from jaxsched._config.files import load, save
 from jaxsched._config.hparams import from_hparams
@@ -19,20 +29,38 @@ from jaxsched._sweeps.sampling import log_uniform, sample, uniform
 
 __all__ = [
     "Annealing",
+    "Arithmetic",
     "ByEpoch",
+    "ByExamples",
+    "Clip",
     "Constant",
+    "Cooldown",
+    "CosineRestarts",
     "Count",
+    "Cyclic",
     "ExponentialDecay",
+    "InverseSqrt",
     "Join",
+    "LogRamp",
     "ManualStep",
     "Noam",
+    "OneCycle",
+    "Phase",
+    "Phases",
+    "Piecewise",
+    "PolynomialCycles",
+    "PowerLaw",
     "Ramp",
+    "Repeat",
     "Schedule",
+    "Shift",
     "ThreeStage",
     "Value",
+    "Warmup",
     "WarmupConstant",
     "WarmupCosine",
     "WarmupLinear",
+    "WarmupPolynomial",
     "WarmupStableDecay",
     "evaluate",
     "from_config",

@@ -3,10 +3,12 @@
 import dataclasses
 from typing import Any
 
+import jax.numpy as jnp
+
 from jaxsched._catalogue.rules import check_geometric
-from jaxsched._core.curves import Curve, glide
-from jaxsched._core.numbers import Count, SignedValue
-from jaxsched._core.position import Position
+from jaxsched._core.curves import Curve, at_least, at_most, blend, glide
+from jaxsched._core.numbers import Count, SignedValue, Value
+from jaxsched._core.position import Position, to_float
 from jaxsched._core.schedule import Schedule
 
 
@@ -42,3 +44,22 @@ class Ramp(Schedule):
         return glide(
             step, stop=self.steps, begin=self.init_value, end=self.end_value, curve=self.curve
         )
+
+
+class LogRamp(Schedule):
+    """From `init_value` to `end_value` in proportion to `log(1 + step)`, as DeepSpeed warms up.
+
+    It arrives at `steps`. Unlike a curve's, its shape depends on its length.
+
+    >>> js.LogRamp(init_value=0, end_value=1, steps=99)([0, 9, 99]).round(3).tolist()
+    [0.0, 0.5, 1.0]
+    """
+
+    init_value: Value
+    end_value: Value
+    steps: Count
+
+    def _exact_formula(self, step: Position) -> Any:
+        length = to_float(self.steps)
+        share = jnp.log1p(at_most(to_float(step), length)) / jnp.log1p(at_least(length, 1))
+        return blend(self.init_value, self.end_value, jnp.where(step < self.steps, share, 1))

@@ -3,12 +3,22 @@
 import dataclasses
 from typing import Any
 
+import jax
+import numpy as np
 import optax
 
-from jaxsched._catalogue.rules import check_length, length_of
-from jaxsched._core.numbers import Boundaries
+from jaxsched._catalogue.rules import (
+    check_geometric,
+    check_geometric_end,
+    check_length,
+    is_geometric,
+    length_of,
+)
+from jaxsched._core.curves import Curve, glide
+from jaxsched._core.kinds import is_traced
+from jaxsched._core.numbers import Boundaries, Count, Value
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import Schedule, Schedules
+from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules
 
 
 class Join(Schedule):
@@ -30,3 +40,73 @@ class Join(Schedule):
     def _exact_formula(self, step: Position) -> Any:
         boundaries = [self.boundaries[i] for i in range(len(self.schedules) - 1)]
         return optax.join_schedules(self.schedules, boundaries)(step)
+
+
+class Warmup(Schedule):
+    """A curve from `init_value` to `schedule(0)` over `steps`, then all of `schedule`.
+
+    The warmup comes on top of the inner schedule's length.
+
+    >>> js.Warmup(js.Ramp(init_value=1, end_value=0, steps=2), steps=2)(range(5)).tolist()
+    [0.0, 0.5, 1.0, 0.5, 0.0]
+    """
+
+    schedule: ScheduleLike = dataclasses.field(kw_only=False)
+    steps: Count
+    init_value: Value = 0
+    curve: Curve = "linear"
+
+    def _check(self) -> None:
+        check_geometric(self, "init_value")
+        _check_geometric_handover(self, "must start above 0")
+
+    def _peak(self) -> jax.Array:
+        return self.schedule(Position.of(0))
+
+    def _exact_formula(self, step: Position) -> Any:
+        def rising(step: Position) -> jax.Array:
+            begin, end = self.init_value, self._peak()
+            return glide(step, stop=self.steps, begin=begin, end=end, curve=self.curve)
+
+        return optax.join_schedules([rising, self.schedule], [self.steps])(step)
+
+
+class Cooldown(Schedule):
+    """`schedule` until `start_step`, then a curve from its value there to `end_value`.
+
+    >>> js.Cooldown(js.Constant(1), start_step=50, steps=10)([50, 55, 60]).tolist()
+    [1.0, 0.5, 0.0]
+    """
+
+    schedule: ScheduleLike = dataclasses.field(kw_only=False)
+    start_step: Count
+    steps: Count
+    end_value: Value = 0
+    curve: Curve = "linear"
+
+    def _check(self) -> None:
+        check_geometric(self, "end_value")
+        _check_geometric_handover(self, "must be above 0 at start_step")
+
+    def _peak(self) -> jax.Array:
+        return self.schedule(Position.of(self.start_step))
+
+    def _exact_formula(self, step: Position) -> Any:
+        def falling(step: Position) -> jax.Array:
+            begin, end = self._peak(), self.end_value
+            return glide(step, stop=self.steps, begin=begin, end=end, curve=self.curve)
+
+        return optax.join_schedules([self.schedule, falling], [self.start_step])(step)
+
+
+def _check_geometric_handover(combinator: Warmup | Cooldown, fault: str) -> None:
+    if np.any(is_geometric(combinator)) and not is_traced(combinator):
+        peak_of = jax.vmap(_peak_of) if combinator._batch_shape() else _peak_of
+        with jax.ensure_compile_time_eval():
+            value = peak_of(combinator)
+        check_geometric_end(combinator, "schedule", value, fault)
+
+
+@jax.jit
+def _peak_of(combinator: Warmup | Cooldown) -> jax.Array:
+    return combinator._with_operands()._peak()

@@ -4,12 +4,98 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jaxsched._core.curves import at_most
-from jaxsched._core.numbers import Count, PositiveValue, Value
+from jaxsched._catalogue.warmup import WarmedUp, WarmedUpRun
+from jaxsched._core.curves import at_least, at_most, blend, progress
+from jaxsched._core.kinds import is_traced
+from jaxsched._core.numbers import Count, PositiveCount, PositiveValue, Value
 from jaxsched._core.operands import or_else
-from jaxsched._core.position import Position, to_float
+from jaxsched._core.position import Position, gap, to_float
 from jaxsched._core.schedule import Schedule
+
+
+class WarmupPolynomial(WarmedUpRun):
+    """A linear warmup, then `end_value + (peak_value - end_value) * (1 - p)**power`.
+
+    `p` goes from 0 at the end of the warmup to 1 at `total_steps`.
+
+    >>> js.WarmupPolynomial(peak_value=1, total_steps=4, power=2)([0, 2, 4]).tolist()
+    [1.0, 0.25, 0.0]
+    """
+
+    power: Value
+
+    def _after_warmup(self, step: Position) -> Any:
+        distance, from_start = progress(step, self.warmup_steps, self.total_steps)
+        left = jnp.where(from_start, 1 - distance, distance)
+        return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
+
+
+class PolynomialCycles(Schedule):
+    """A polynomial decay whose end moves out by `period_steps` each time the run passes it.
+
+    `end_value + (peak_value - end_value) * (1 - step / T)**power`, where `T` is the first multiple
+    of `period_steps` that is not before the step. This is Keras's `PolynomialDecay(cycle=True)`.
+
+    >>> js.PolynomialCycles(peak_value=1, period_steps=2, power=1)(range(5)).tolist()
+    [1.0, 0.5, 0.0, 0.25, 0.0]
+    """
+
+    peak_value: Value
+    period_steps: PositiveCount
+    power: Value
+    end_value: Value = 0
+
+    def _exact_formula(self, step: Position) -> Any:
+        _, offset = divmod(step, self.period_steps)
+        ahead = jnp.where((offset > 0) | (step <= 0), gap(self.period_steps, offset), 0)
+        left = ahead / (to_float(step) + ahead)
+        return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
+
+
+class PowerLaw(WarmedUp):
+    """A linear warmup, then `peak_value * (1 + t / timescale)**-power`, down to `min_value`.
+
+    `t` is the number of steps since the warmup. The run's length need not be known.
+
+    >>> js.PowerLaw(peak_value=1, timescale=10, power=1)([0, 10, 30]).tolist()
+    [1.0, 0.5, 0.25]
+    """
+
+    timescale: PositiveCount
+    power: Value
+    min_value: Value = 0
+
+    def _after_warmup(self, step: Position) -> Any:
+        elapsed = at_least(gap(step, self.warmup_steps), 0)
+        factor = (1 + elapsed / to_float(self.timescale)) ** -self.power
+        return at_least(self.peak_value * factor, self.min_value)
+
+
+class InverseSqrt(WarmedUp):
+    """`PowerLaw` with a power of 1/2. `timescale` defaults to `warmup_steps`.
+
+    With that default, the value after the warmup is `peak_value * sqrt(warmup_steps / step)`.
+
+    >>> js.InverseSqrt(peak_value=1, warmup_steps=4)([2, 4, 16]).tolist()
+    [0.5, 1.0, 0.5]
+    """
+
+    timescale: PositiveCount | None = None
+    min_value: Value = 0
+
+    def _check(self) -> None:
+        present, _ = self._leaves["timescale"]
+        if not is_traced((present, self.warmup_steps)):
+            broken = np.logical_not(present) & np.equal(self.warmup_steps, 0)
+            self._refuse("timescale", broken, "has no warmup to default to: give a timescale.")
+
+    def _after_warmup(self, step: Position) -> Any:
+        elapsed = at_least(gap(step, self.warmup_steps), 0)
+        timescale = to_float(or_else(self.timescale, self.warmup_steps))
+        root = jnp.sqrt(1 + elapsed / jnp.where(timescale > 0, timescale, 1))
+        return jnp.where(timescale > 0, at_least(self.peak_value / root, self.min_value), jnp.nan)
 
 
 class Noam(Schedule):
@@ -35,3 +121,8 @@ class Noam(Schedule):
         shape: jax.Array = n / later / jnp.sqrt(later)
         value = self.scale / jnp.sqrt(self.d_model) * shape
         return at_most(value, or_else(self.max_value, value))
+
+
+def _power_of_rest(left: jax.Array, power: Any) -> jax.Array:
+    """`left**power`, but 0 with a finite gradient where nothing is left."""
+    return jnp.where(left > 0, jnp.where(left > 0, left, 1) ** power, 0)

@@ -13,12 +13,17 @@ SMALLEST = float(np.finfo(np.float32).tiny)
 
 def check_geometric(record: Record, *ends: str) -> None:
     """A geometric curve needs positive values in the fields `ends`."""
-    geometric = is_geometric(record)
-    for name in ends if np.any(geometric) else ():
-        end = getattr(record, name)
-        if not is_traced(end):
-            reason = "must be above 0 for curve='geometric': raise it, or choose another curve."
-            record._refuse(name, geometric & np.less(end, SMALLEST), reason)
+    for name in ends if np.any(is_geometric(record)) else ():
+        check_geometric_end(record, name, record._leaves[name], "must be above 0")
+
+
+def check_geometric_end(record: Record, name: str, end: Any, fault: str) -> None:
+    """The same for a value, or a list of them, that follows from the field `name`."""
+    if not is_traced(end):
+        too_small = np.less(end, SMALLEST)
+        too_small = too_small.any(axis=tuple(range(len(record._batch_shape()), too_small.ndim)))
+        reason = f"{fault} for curve='geometric': raise it, or choose another curve."
+        record._refuse(name, is_geometric(record) & too_small, reason)
 
 
 def is_geometric(record: Record) -> Any:

@@ -1,12 +1,13 @@
 """Schedules given as a table of steps and values."""
 
-from typing import Any
+from typing import Any, Literal
 
+import jax
 import jax.numpy as jnp
 
-from jaxsched._catalogue.rules import check_length, length_of
-from jaxsched._core.curves import glide
-from jaxsched._core.numbers import Boundaries, Value, Values
+from jaxsched._catalogue.rules import check_geometric, check_length, length_of
+from jaxsched._core.curves import Curve, glide
+from jaxsched._core.numbers import Boundaries, SignedValue, SignedValues, Value, Values
 from jaxsched._core.operands import chosen
 from jaxsched._core.position import Position
 from jaxsched._core.schedule import Schedule
@@ -43,3 +44,42 @@ class ManualStep(Schedule):
         first = jnp.where(chosen(self.warmup).index == 1, rising, self.init_value)
         passed = count_passed(step, after, strictly=True)
         return jnp.where(passed == 0, first, values[passed - 1])
+
+
+class Piecewise(Schedule):
+    """`init_value` at step 0 and `values[i]` at `boundaries[i]`, held or joined by a curve.
+
+    The values are absolute, not factors.
+
+    >>> js.Piecewise(init_value=1, boundaries=[4], values=[0.5])([3, 4]).tolist()
+    [1.0, 0.5]
+    >>> js.Piecewise(init_value=1, boundaries=[4], values=[0.5], curve="linear")([2, 4]).tolist()
+    [0.75, 0.5]
+    """
+
+    init_value: SignedValue
+    boundaries: Boundaries
+    values: SignedValues
+    curve: Literal["step", Curve] = "step"
+
+    def _check(self) -> None:
+        check_length(self, "values", length_of(self, "boundaries"), "one for each boundary")
+        check_geometric(self, "init_value", "values")
+
+    def _exact_formula(self, step: Position) -> Any:
+        boundaries = Position.of(self.boundaries)
+        knots, values = (
+            boundaries.with_zero_first(),
+            jnp.append(self.init_value, jnp.asarray(self.values)),
+        )
+        last = count_passed(step, boundaries)
+        following = jnp.minimum(last + 1, len(values) - 1)
+
+        def along(curve: str) -> jax.Array:
+            begin, end = values[last], values[following]
+            if curve == "step":
+                return begin
+            start, stop = knots[last], knots[following]
+            return glide(step, start=start, stop=stop, begin=begin, end=end, curve=curve)
+
+        return chosen(self.curve).select(along)

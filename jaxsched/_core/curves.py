@@ -62,6 +62,11 @@ def glide(
     return along(curve) if isinstance(curve, str) else curve.select(along)
 
 
+def blend(base: Any, top: Any, share: jax.Array) -> jax.Array:
+    """`base + (top - base) * share`, exact where the share is 0 or 1."""
+    return jnp.where(share > 0.5, top + (base - top) * (1 - share), base + (top - base) * share)
+
+
 def sine_squared(x: jax.Array) -> jax.Array:
     """`sin(pi x / 2)**2`, which is `(1 - cos(pi x)) / 2`, for `x` in [0, 1/2]."""
     if x.dtype == jnp.float64:

@@ -84,7 +84,9 @@ class Steps(Real):
     def decode(self, leaves: Position) -> Any:
         if is_traced(leaves):
             return to_float(leaves)
-        counts = np.asarray(np.asarray(leaves.whole) + _as_typed(leaves.rest))
+        rest = np.asarray(leaves.rest)
+        in_binary = (np.abs(rest) > 1) & (np.frexp(rest)[0] * 2**12 % 1 == 0)  # such as 3 * 2**32
+        counts = np.asarray(np.asarray(leaves.whole) + np.where(in_binary, rest, _as_typed(rest)))
         whole = np.all((counts == np.floor(counts)) & (np.abs(counts) < 2**53))
         return plain(counts.astype(np.int64) if whole else counts)
 
@@ -180,6 +182,7 @@ PositiveValue: TypeAlias = Annotated[Number, Real(positive=True)]
 SignedCount: TypeAlias = Annotated[Number, Steps(signed=True)]
 PositiveCount: TypeAlias = Annotated[Number, Steps(positive=True)]
 Rate: TypeAlias = Annotated[Number, Factor()]
+PositiveRate: TypeAlias = Annotated[Number, Factor(positive=True)]
 
 _Numbers: TypeAlias = Sequence[Number] | np.ndarray | jax.Array
 Values: TypeAlias = Annotated[_Numbers, Series(Real())]

@@ -79,15 +79,20 @@ class Position:
 
     def __add__(self, other: Position | Number) -> Position:
         other = Position.of(other)
-        return _carry(
+        return carry(
             self.whole + other.whole, self.rest + other.rest, to_float(self) + to_float(other)
         )
 
     def __sub__(self, other: Position | Number) -> Position:
         """The steps since `other`, which are 0 before it. `gap` gives a signed distance."""
         other = Position.of(other)
-        since = _carry(self.whole - other.whole, self.rest - other.rest, gap(self, other))
+        since = carry(self.whole - other.whole, self.rest - other.rest, gap(self, other))
         return since.at_least_zero()
+
+    def __mul__(self, other: Position | Number) -> Position:
+        other = Position.of(other)
+        rest = to_float(self.whole) * other.rest + self.rest * to_float(other)
+        return carry(self.whole * other.whole, rest, to_float(self) * to_float(other))
 
     def __divmod__(self, period: Position | Number) -> tuple[Position, Position]:
         """The finished cycles, and the position in the current one."""
@@ -97,8 +102,17 @@ class Position:
         rough_cycles, rough_offset = _divide_roughly(to_float(self), to_float(period))
         return pick(large, rough_cycles, cycles), pick(large, rough_offset, offset)
 
+    def running_total(self) -> Position:
+        """The sum of the items before each item of a list, and then of all of them."""
+        parts = (self.whole, self.rest, to_float(self))
+        return carry(*(jnp.cumsum(jnp.pad(part, (1, 0)), dtype=part.dtype) for part in parts))
+
+    def with_zero_first(self) -> Position:
+        """A list of boundaries as the list of the steps at which the phases start."""
+        return jax.tree.map(lambda part: jnp.pad(part, (1, 0)), self)
+
     def at_least_zero(self) -> Position:
-        return pick(self < 0, 0, self)
+        return pick(to_float(self) < 0, 0, self)
 
 
 def gap(later: Position | Number, earlier: Position | Number) -> jax.Array:
@@ -113,7 +127,7 @@ def pick(condition: Any, if_true: Position | Number, if_false: Position | Number
     return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), *options)
 
 
-def _carry(whole: jax.Array, rest: jax.Array, estimate: jax.Array) -> Position:
+def carry(whole: jax.Array, rest: jax.Array, estimate: jax.Array) -> Position:
     """Move whole steps from `rest` to `whole`. Where int32 has wrapped, `estimate` stands in."""
     spill = Position.of(rest)
     exact = Position(whole + spill.whole, spill.rest)
@@ -134,7 +148,7 @@ def _divide_exactly(step: Position, period: Position) -> tuple[Position, Positio
     mended = jnp.where(reached(by_floats + 1), 1, jnp.where(reached(by_floats), 0, -1))
     cycles = jnp.where(period.rest == 0, by_integers, by_floats + mended.astype(jnp.int32))
     whole, rest = step.whole - cycles * period.whole, step.rest - to_float(cycles) * period.rest
-    return Position.of(cycles), _carry(whole, rest, to_float(whole) + rest).at_least_zero()
+    return Position.of(cycles), carry(whole, rest, to_float(whole) + rest).at_least_zero()
 
 
 def _divide_roughly(step: jax.Array, period: jax.Array) -> tuple[jax.Array, jax.Array]:

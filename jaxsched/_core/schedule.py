@@ -75,6 +75,35 @@ class Schedule(Record):
         value = to_float(self._with_operands()._exact_formula(step))
         return jnp.broadcast_to(value, jnp.shape(step.whole))
 
+    __array_ufunc__ = None  # so that `np.float32(2) * schedule` reaches `__rmul__`
+
+    def __add__(self, other: Operand) -> Schedule:
+        return _combine(self, "add", other)
+
+    def __radd__(self, other: Operand) -> Schedule:
+        return _combine(other, "add", self)
+
+    def __sub__(self, other: Operand) -> Schedule:
+        return _combine(self, "subtract", other)
+
+    def __rsub__(self, other: Operand) -> Schedule:
+        return _combine(other, "subtract", self)
+
+    def __mul__(self, other: Operand) -> Schedule:
+        return _combine(self, "multiply", other)
+
+    def __rmul__(self, other: Operand) -> Schedule:
+        return _combine(other, "multiply", self)
+
+    def __truediv__(self, other: Operand) -> Schedule:
+        return _combine(self, "divide", other)
+
+    def __rtruediv__(self, other: Operand) -> Schedule:
+        return _combine(other, "divide", self)
+
+    def __neg__(self) -> Schedule:
+        return _combine(-1, "multiply", self)
+
     def _require_single(self) -> Self:
         if shape := self._batch_shape():
             raise ValueError(
@@ -86,3 +115,10 @@ class Schedule(Record):
 
 ScheduleLike: TypeAlias = Annotated[Schedule | Callable[[Any], Any], Child()]
 Schedules: TypeAlias = Annotated[Sequence[Schedule | Callable[[Any], Any]], Children(Child())]
+Operand: TypeAlias = Schedule | Callable[[Any], Any] | Number
+
+
+def _combine(left: Operand, operation: str, right: Operand) -> Schedule:
+    # By name, because the catalogue is built on this module.
+    sides = (side if callable(side) else registry.find("Constant")(side) for side in (left, right))
+    return registry.find("Arithmetic")(*sides, operation=operation)

@@ -123,3 +123,120 @@ def join(s, schedules, boundaries):
 @formula
 def by_epoch(s, schedule, steps_per_epoch):
     return value(schedule, s // steps_per_epoch)
+
+
+@warmed
+def warmup_polynomial(s, w, peak, total_steps, power, end_value):
+    if s >= total_steps:
+        return end_value
+    return end_value + (peak - end_value) * ((total_steps - s) / (total_steps - w)) ** power
+
+
+@warmed
+def power_law(s, w, peak, timescale, power, min_value):
+    return max(min_value, peak * (1 + (s - w) / timescale) ** -power)
+
+
+@warmed
+def inverse_sqrt(s, w, peak, timescale, min_value):
+    return max(min_value, peak * (1 + (s - w) / (timescale or w)) ** -0.5)
+
+
+@warmed
+def cosine_restarts(s, w, peak, period_steps, period_growth, peak_decay, end_value):
+    left, length, height = s - w, period_steps, peak - end_value
+    if period_growth < 1 and left >= period_steps / (1 - period_growth):
+        return end_value
+    while left >= length:
+        left, length, height = left - length, length * period_growth, height * peak_decay
+    return along("cosine", end_value + height, end_value, left, length)
+
+
+@formula
+def one_cycle(s, peak_value, total_steps, warmup_steps, init_value, end_value, curve):
+    if s < warmup_steps:
+        return along(curve, init_value, peak_value, s, warmup_steps)
+    return along(curve, peak_value, end_value, s - warmup_steps, total_steps - warmup_steps)
+
+
+@formula
+def cyclic(s, init_value, peak_value, up_steps, down_steps, peak_decay):
+    cycle, x = divmod(s, up_steps + down_steps)
+    triangle = x / up_steps if x < up_steps else 1 - (x - up_steps) / down_steps
+    return init_value + (peak_value - init_value) * peak_decay**cycle * triangle
+
+
+@formula
+def piecewise(s, init_value, boundaries, values, curve):
+    start, level = 0, init_value
+    for boundary, target in zip(boundaries, values, strict=True):
+        if s < boundary:
+            held = curve == "step"
+            return level if held else along(curve, level, target, s - start, boundary - start)
+        start, level = boundary, target
+    return level
+
+
+@formula
+def phases(s, phases, init_value):
+    level = init_value
+    for phase in phases:
+        target = level if phase["end_value"] is None else phase["end_value"]
+        if s < phase["steps"]:
+            held = target == level
+            return level if held else along(phase["curve"], level, target, s, phase["steps"])
+        s, level = s - phase["steps"], target
+    return level
+
+
+@formula
+def warmup(s, schedule, steps, init_value, curve):
+    if s < steps:
+        return along(curve, init_value, value(schedule, 0), s, steps)
+    return value(schedule, s - steps)
+
+
+@formula
+def cooldown(s, schedule, start_step, steps, end_value, curve):
+    if s < start_step:
+        return value(schedule, s)
+    return along(curve, value(schedule, start_step), end_value, s - start_step, steps)
+
+
+@formula
+def repeat(s, schedule, period_steps):
+    return value(schedule, s % period_steps)
+
+
+@formula
+def shift(s, schedule, steps):
+    return value(schedule, s + steps)
+
+
+@formula
+def clip(s, schedule, min_value, max_value):
+    return np.clip(value(schedule, s), min_value, max_value)
+
+
+@formula
+def arithmetic(s, left, right, operation):
+    return getattr(np, operation)(value(left, s), value(right, s))
+
+
+@formula
+def by_examples(s, schedule, batch_sizes, boundaries):
+    spans = zip([0, *boundaries], [*boundaries, np.inf], batch_sizes, strict=True)
+    return value(schedule, sum(size * max(min(s, stop) - start, 0) for start, stop, size in spans))
+
+
+@formula
+def log_ramp(s, init_value, end_value, steps):
+    if s >= steps:
+        return end_value
+    return init_value + (end_value - init_value) * np.log(s + 1) / np.log(steps + 1)
+
+
+@formula
+def polynomial_cycles(s, peak_value, period_steps, power, end_value):
+    total = period_steps * max(np.ceil(s / period_steps), 1)
+    return end_value + (peak_value - end_value) * (1 - s / total) ** power

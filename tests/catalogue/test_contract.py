@@ -17,6 +17,7 @@ from tests.catalogue.cases import CASES, ORDINARY
 pytestmark = pytest.mark.usefixtures("strict")
 
 STEPS = np.arange(-2, 130, dtype=np.int32)
+EVEN_RESTARTS = ORDINARY[js.CosineRestarts].replace(period_growth=1)
 BUILT_IN = [
     cls
     for cls in registry.registered().values()
@@ -109,9 +110,11 @@ def test_empty_phases_are_skipped_and_gradients_are_finite(cls):
         chex.assert_tree_all_finite(gradients)
 
 
-@every_class
-def test_gradients_match_differences_of_the_reference(cls, x64):
-    schedule, steps = ORDINARY[cls], np.arange(0.37, 100, 3)  # between the kinks
+@pytest.mark.parametrize(
+    "schedule", [*ORDINARY.values(), EVEN_RESTARTS], ids=lambda s: type(s).__name__
+)
+def test_gradients_match_differences_of_the_reference(schedule, x64):
+    steps = np.arange(0.37, 100, 3)  # between the kinks
     fields = {k: float(v) for k, v in numeric_fields(schedule).items() if np.ndim(v) == 0 and v}
     gradients = jax.jit(jax.grad(lambda fields: schedule.replace(**fields)(steps).sum()))(fields)
     for name, given in fields.items():
