@@ -1,0 +1,86 @@
+"""A sweep as rows: what varied, and what came out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxsched._core.children import Child, Children
+from jaxsched._core.record import Record
+from jaxsched._core.schedule import Schedule
+from jaxsched._sweeps.batch import unstack
+from jaxsched._sweeps.paths import Path, walk
+from jaxsched._sweeps.rows import leading_size
+
+
+def tabulate(batch: Any, results: Any) -> list[dict[str, Any]]:
+    """One dict for each run, with the fields that vary and the scalar results, as Python values.
+
+    `batch` and `results` are what `sweep` took and gave. A bare array of results is the column
+    `result`. Results that are not one number for each run, such as loss curves, are left out.
+
+    >>> import numpy as np
+    >>> js.tabulate(js.grid(js.Constant(0), value=[0.1, 0.2]), {"loss": np.array([3.0, 2.0])})
+    [{'value': 0.1, 'loss': 3.0}, {'value': 0.2, 'loss': 2.0}]
+    """
+    size = leading_size(batch, "tabulate: batch")
+    if jax.tree.leaves(results) and (rows := leading_size(results, "tabulate: results")) != size:
+        raise ValueError(f"tabulate: the batch has {size} runs, but the results have {rows}.")
+    columns: dict[str, list[Any]] = {}
+    for name, values in (*_inputs(batch), *_outputs(results)):
+        if name in columns:
+            raise ValueError(f"tabulate: two columns are named {name!r}: rename the result.")
+        columns[name] = values
+    return [{name: values[row] for name, values in columns.items()} for row in range(size)]
+
+
+def varying_fields(batch: Schedule) -> dict[str, list[Any]]:
+    """The fields that differ within a batch, and `type` if the class does.
+
+    A run that lacks a field has None there. Nested fields go by their own name where that is
+    unique, and else by their path.
+    """
+    runs = [dict(_settings(schedule)) for schedule in unstack(batch)]
+    paths = dict.fromkeys(path for run in runs for path in run)
+    varying = [path for path in paths if len({run.get(path) for run in runs}) > 1]
+    names = [path[-1] for path in varying]
+    return {
+        name if names.count(name) == 1 else ".".join(path): [run.get(path) for run in runs]
+        for name, path in zip(names, varying, strict=True)
+    }
+
+
+def _settings(schedule: Record) -> Iterator[tuple[Path, Any]]:
+    for path, owner, field in walk(schedule):
+        yield (*path[:-1], "type"), type(owner).__name__
+        if not isinstance(field.kind, Child | Children):
+            yield path, getattr(owner, field.name)
+
+
+def _inputs(batch: Any) -> Iterator[tuple[str, list[Any]]]:
+    parts = jax.tree.leaves_with_path(batch, is_leaf=lambda part: isinstance(part, Schedule))
+    several = sum(isinstance(part, Schedule) for _, part in parts) > 1
+    for path, part in parts:
+        if isinstance(part, Schedule):
+            prefix = f"{_column_name(path, 'input')}." if several else ""
+            yield from ((prefix + name, values) for name, values in varying_fields(part).items())
+        elif _is_scalar_column(part) and len(set(values := np.asarray(part).tolist())) > 1:
+            yield _column_name(path, "input"), values
+
+
+def _outputs(results: Any) -> Iterator[tuple[str, list[Any]]]:
+    for path, leaf in jax.tree.leaves_with_path(results):
+        if _is_scalar_column(leaf):
+            yield _column_name(path, "result"), np.asarray(leaf).tolist()
+
+
+def _is_scalar_column(leaf: Any) -> bool:
+    return leaf.ndim == 1 and not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _column_name(path: Any, unnamed: str) -> str:
+    name = jax.tree_util.keystr(path, simple=True, separator=".")
+    if not path or isinstance(path[0], jax.tree_util.SequenceKey):
+        return f"{unnamed}.{name}".rstrip(".")
+    return name
