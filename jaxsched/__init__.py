@@ -25,7 +25,13 @@ from jaxsched._core.numbers import Count, Value
 from jaxsched._core.schedule import Schedule
 from jaxsched._sweeps.batch import evaluate, stack, unstack
 from jaxsched._sweeps.grid import grid
+from jaxsched._sweeps.runner import sweep
 from jaxsched._sweeps.sampling import log_uniform, sample, uniform
+from jaxsched._sweeps.table import tabulate
+from jaxsched._training.changes import reschedule, resume
+from jaxsched._training.clocks import DecayByTokens
+from jaxsched._training.optimizer import scheduled
+from jaxsched._training.tracking import consume, learning_rate, learning_rates, progress
 
 __all__ = [
     "Annealing",
@@ -38,6 +44,7 @@ __all__ = [
     "CosineRestarts",
     "Count",
     "Cyclic",
+    "DecayByTokens",
     "ExponentialDecay",
     "InverseSqrt",
     "Join",
@@ -62,15 +69,24 @@ __all__ = [
     "WarmupLinear",
     "WarmupPolynomial",
     "WarmupStableDecay",
+    "consume",
     "evaluate",
     "from_config",
     "from_hparams",
     "grid",
+    "learning_rate",
+    "learning_rates",
     "load",
     "log_uniform",
+    "progress",
+    "reschedule",
+    "resume",
     "sample",
     "save",
+    "scheduled",
     "stack",
+    "sweep",
+    "tabulate",
     "to_config",
     "uniform",
     "unstack",

@@ -35,8 +35,9 @@ def call(schedule: Any, step: Position | jax.Array | np.int32) -> jax.Array:
     if isinstance(step, np.int32):  # logging a rate: passing the leaves one by one would dominate
         if "_packed" not in vars(schedule) and not is_traced(schedule):
             vars(schedule)["_packed"] = _packed_call(Layout.of(schedule)), pack(schedule)
-        if packed := vars(schedule).get("_packed"):
-            return packed[0](*(array.view() for array in packed[1]), step)
+        if "_packed" in vars(schedule):
+            packed_call, numbers = vars(schedule)["_packed"]
+            return packed_call(numbers.view(), step)
     return _call(fresh_views(schedule), step)
 
 
@@ -47,7 +48,7 @@ def fresh_views(tree: Any) -> Any:
 
 @functools.lru_cache(maxsize=256)
 def _packed_call(layout: Layout) -> Callable[..., jax.Array]:
-    return jax.jit(lambda integers, floats, step: _call(layout.unpack(integers, floats), step))
+    return jax.jit(lambda numbers, step: _call(layout.unpack(numbers), step))
 
 
 @jax.jit

@@ -1,4 +1,7 @@
-"""A pytree's leaves in two flat arrays. Each array costs microseconds at a `jit` boundary."""
+"""A pytree's leaves as one float array. Each array costs microseconds at a `jit` boundary.
+
+Checkpoints hold such arrays, so the encoding must never change.
+"""
 
 import dataclasses
 import math
@@ -11,40 +14,45 @@ import numpy as np
 from jaxsched._core.kinds import is_traced
 
 
+def pack(tree: Any) -> Any:
+    """The leaves in order. Integers and flags go in as 16-bit halves, which floats hold exactly."""
+    xp: Any = jnp if is_traced(tree) else np
+    parts = [xp.zeros(0, float)]
+    for leaf in jax.tree.leaves(tree):
+        if _sort(leaf) is float:
+            parts.append(xp.asarray(leaf, float).ravel())
+        else:
+            whole = xp.asarray(leaf, np.int32).ravel()
+            parts += [(whole >> 16).astype(float), (whole & 0xFFFF).astype(float)]
+    return xp.concatenate(parts)
+
+
 @dataclasses.dataclass(frozen=True)
 class Layout:
-    """Where the leaves are: in order, the floats in one array and all others in an int32 one."""
+    """What it takes to undo `pack`."""
 
     structure: Any
-    leaves: tuple[tuple[tuple[int, ...], str], ...]  # shape, and "f", "i" or "b"
+    leaves: tuple[tuple[tuple[int, ...], type], ...]
 
     @staticmethod
     def of(tree: Any) -> "Layout":
         leaves, structure = jax.tree.flatten(tree)
         return Layout(structure, tuple((np.shape(leaf), _sort(leaf)) for leaf in leaves))
 
-    def unpack(self, integers: Any, floats: Any) -> Any:
-        leaves, used = [], {False: 0, True: 0}
+    def unpack(self, packed: Any) -> Any:
+        leaves, start = [], 0
         for shape, sort in self.leaves:
-            is_float, size = sort == "f", math.prod(shape)
-            leaf = (floats if is_float else integers)[used[is_float] : used[is_float] + size]
-            leaves.append(leaf.reshape(shape).astype(bool) if sort == "b" else leaf.reshape(shape))
-            used[is_float] += size
+            size = math.prod(shape) * (1 if sort is float else 2)
+            leaf, start = packed[start : start + size], start + size
+            if sort is not float:
+                halves = leaf.astype(np.int32)
+                leaf = (halves[: size // 2] << 16 | halves[size // 2 :]).astype(sort)
+            leaves.append(leaf.reshape(shape)[()])
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def pack(tree: Any) -> tuple[Any, Any]:
-    """The integers and the floats that `Layout.of(tree)` unpacks. Concrete ones stay NumPy."""
-    xp: Any = jnp if is_traced(tree) else np
-    leaves = jax.tree.leaves(tree)
-
-    def joined(is_float: bool, dtype: Any) -> Any:
-        parts = [xp.asarray(x, dtype).ravel() for x in leaves if (_sort(x) == "f") == is_float]
-        return xp.concatenate([xp.zeros(0, dtype), *parts])
-
-    return joined(False, np.int32), joined(True, float)
-
-
-def _sort(leaf: Any) -> str:
+def _sort(leaf: Any) -> type:
     dtype = jax.dtypes.result_type(leaf)
-    return "f" if jnp.issubdtype(dtype, jnp.floating) else "b" if dtype == jnp.bool_ else "i"
+    return (
+        float if jnp.issubdtype(dtype, jnp.floating) else bool if dtype == jnp.bool_ else np.int32
+    )

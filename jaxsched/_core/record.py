@@ -13,6 +13,7 @@ from jaxsched._core import registry
 from jaxsched._core.errors import Refusal, suggest
 from jaxsched._core.fields import REQUIRED, Field, declared_fields, signature_of
 from jaxsched._core.kinds import is_traced
+from jaxsched._core.position import Position
 
 
 @dataclass_transform(
@@ -137,6 +138,11 @@ class Record:
     def _resolved(self) -> "Record":
         """The record that this one stands for: itself, unless it is an item of a mixed batch."""
         return self
+
+    def _count(self, name: str) -> Position | None:
+        """The count in the field `name`, exact even when traced, or None if there is none."""
+        leaves = self._leaves.get(name)
+        return leaves if isinstance(leaves, Position) else None
 
     def _with_operands(self) -> Self:
         """A copy whose fields are what an exact formula computes with."""

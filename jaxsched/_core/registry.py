@@ -42,17 +42,17 @@ def stored_name(cls: type) -> str | type:
     return cls.__name__ if cls.__module__.startswith("jaxsched.") else cls
 
 
+def stored_class(stored: str | type) -> Any:
+    return (_INTERNAL.get(stored) or find(stored)) if isinstance(stored, str) else stored
+
+
 # Pickles name the two functions below: their module, names and arguments must never change.
 
 
 def restore(stored: str | type, fields: dict[str, Any]) -> Any:
-    return _stored_class(stored)(**fields)
+    return stored_class(stored)(**fields)
 
 
 def restore_batch(stored: str | type, columns: dict[str, Any]) -> Any:
-    cls = _stored_class(stored)
+    cls = stored_class(stored)
     return cls._from_leaves({n: f.kind.column(columns[n]) for n, f in cls._fields.items()})
-
-
-def _stored_class(stored: str | type) -> Any:
-    return (_INTERNAL.get(stored) or find(stored)) if isinstance(stored, str) else stored

@@ -102,9 +102,9 @@ def require_schedule(given: Any, place: str) -> Schedule:
 
 def take(batch: Any, rows: Any) -> Any:
     """The given rows of every leaf."""
-    return jax.tree.map(
-        lambda x: (jnp if is_traced((x, rows)) else np).take(x, rows, axis=0), batch
-    )
+    if is_traced((batch, rows)):
+        return jax.tree.map(lambda leaf: jnp.asarray(leaf)[rows], batch)
+    return jax.tree.map(lambda leaf: leaf[np.asarray(rows)], batch)
 
 
 def _uniform_pieces(schedule: Schedule) -> list[tuple[Schedule, np.ndarray]]:

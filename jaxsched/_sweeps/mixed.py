@@ -35,6 +35,13 @@ class Mixed(Schedule, internal=True):
     def _resolved(self) -> Schedule:
         return self._members()[int(self.which)]
 
+    def _count(self, name: str) -> Position | None:
+        counts = [member._count(name) for member in self._members()]
+        if None in counts:
+            return None
+        which = self._leaves["which"].whole
+        return jax.tree.map(lambda *options: jax.lax.select_n(which, *options), *counts)
+
     def __getattr__(self, name: str) -> Any:
         """A field that all the members have."""
         if name.startswith("_"):

@@ -1,8 +1,11 @@
 """Pytrees with one row for each run."""
 
+import dataclasses
+from collections.abc import Callable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._core.schedule import Schedule
@@ -30,3 +33,47 @@ def leading_size(tree: Any, place: str) -> int:
     if not any(sizes.values()):
         raise ValueError(f"{place} is empty: give at least one run.")
     return max(sizes.values())
+
+
+@dataclasses.dataclass(frozen=True)
+class Rows:
+    """A pytree held on the host. NumPy cannot hold random keys, so they are held as their data."""
+
+    structure: Any
+    arrays: list[Any]
+    key_kinds: list[Any]  # None for a leaf that is not a key
+
+    @staticmethod
+    def of(tree: Any) -> "Rows":
+        leaves, structure = jax.tree.flatten(tree)
+        raw = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in leaves]
+        kinds = [jax.random.key_impl(leaf) if is_key(leaf) else None for leaf in leaves]
+        return Rows(structure, jax.device_get(raw), kinds)
+
+    @staticmethod
+    def blank_like(row: Any, size: int) -> "Rows":
+        """Room for `size` rows with the shapes and dtypes of `row`."""
+        return Rows.of(jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), row)).blank(size)
+
+    def blank(self, size: int) -> "Rows":
+        arrays = [np.zeros((size, *array.shape[1:]), array.dtype) for array in self.arrays]
+        return dataclasses.replace(self, arrays=arrays)
+
+    def __getitem__(self, rows: Any) -> "Rows":
+        return dataclasses.replace(self, arrays=[array[rows] for array in self.arrays])
+
+    def __setitem__(self, rows: Any, source: "Rows") -> None:
+        for array, values in zip(self.arrays, source.arrays, strict=True):
+            array[rows] = values
+
+    def tree(self, place: Callable[[Any], Any] = lambda array: array) -> Any:
+        """The pytree again, with its arrays passed through `place`."""
+        leaves = [
+            array if kind is None else jax.random.wrap_key_data(array, impl=kind)
+            for array, kind in zip(map(place, self.arrays), self.key_kinds, strict=True)
+        ]
+        return jax.tree.unflatten(self.structure, leaves)
+
+
+def is_key(leaf: Any) -> bool:
+    return isinstance(leaf, jax.Array) and jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)

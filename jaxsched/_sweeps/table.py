@@ -11,7 +11,7 @@ from jaxsched._core.record import Record
 from jaxsched._core.schedule import Schedule
 from jaxsched._sweeps.batch import unstack
 from jaxsched._sweeps.paths import Path, walk
-from jaxsched._sweeps.rows import leading_size
+from jaxsched._sweeps.rows import is_key, leading_size
 
 
 def tabulate(batch: Any, results: Any) -> list[dict[str, Any]]:
@@ -76,7 +76,7 @@ def _outputs(results: Any) -> Iterator[tuple[str, list[Any]]]:
 
 
 def _is_scalar_column(leaf: Any) -> bool:
-    return leaf.ndim == 1 and not jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return leaf.ndim == 1 and not is_key(leaf)
 
 
 def _column_name(path: Any, unnamed: str) -> str:

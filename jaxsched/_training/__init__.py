@@ -1,0 +1,1 @@
+"""An optimizer wrapper whose state holds the schedule, the clock and the applied rate."""

@@ -1,0 +1,64 @@
+import subprocess
+import sys
+from pathlib import Path
+
+import chex
+import numpy as np
+import optax
+import pytest
+
+import jaxsched as js
+from tests.training import job
+from tests.training.runs import LINEAR, PARAMS, sgd
+
+STORED = Path(__file__).parents[1] / "data" / "formats"
+
+
+def test_a_new_process_continues_bit_for_bit(tmp_path):
+    expected = {}
+    for name in job.RUNS:
+        running = job.Job(name)
+        state = running.until_checkpoint()
+        for suffix in job.FORMATS:
+            job.save(state, tmp_path / f"{name}.{suffix}")
+        expected[name] = running.finish(state)
+        assert 0 < js.learning_rate(expected[name]) < 0.06
+    subprocess.run([sys.executable, job.__file__, tmp_path], check=True)
+    for name, state in expected.items():
+        for suffix in job.FORMATS:
+            chex.assert_trees_all_equal(
+                job.restore(None, tmp_path / f"{name}-from-{suffix}.pickle"), state
+            )
+
+
+def table(size):
+    return js.Piecewise(init_value=1, boundaries=range(size), values=range(size))
+
+
+@pytest.mark.parametrize("suffix", ["msgpack", "orbax"])
+@pytest.mark.parametrize(
+    ("saved", "template"),
+    [
+        (sgd(js.WarmupCosine(peak_value=1, total_steps=4)), sgd(LINEAR)),
+        (sgd(table(3)), sgd(table(2))),
+        (sgd(js.Join([LINEAR] * 9, boundaries=range(8))), sgd(js.Join([LINEAR], boundaries=[]))),
+        (js.scheduled(optax.lion, LINEAR, b1=LINEAR), js.scheduled(optax.lion, LINEAR)),
+    ],
+)
+def test_one_structure_is_never_restored_as_another(tmp_path, suffix, saved, template):
+    path = tmp_path / f"state.{suffix}"
+    job.save(saved.init(PARAMS), path)
+    chex.assert_trees_all_equal(job.restore(saved.init(PARAMS), path), saved.init(PARAMS))
+    with pytest.raises(ValueError, match="learning_rate"):
+        job.restore(template.init(PARAMS), path)
+
+
+@pytest.mark.parametrize("suffix", job.FORMATS)
+def test_checkpoints_of_earlier_releases(suffix):
+    """These files must open for ever: add to them, never rewrite them."""
+    running = job.Job("tokens")
+    state = job.restore(running.start(), STORED / f"optimizer.{suffix}")
+    assert (js.progress(state), js.learning_rate(state)) == ((4, 24 * 10**9), np.float32(0.1))
+    state = running.finish(state)
+    assert js.progress(state) == (7, 42 * 10**9)
+    assert js.learning_rate(state) == pytest.approx(0.05)

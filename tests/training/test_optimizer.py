@@ -1,0 +1,205 @@
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+import pytest
+from flax import nnx
+from flax.training.train_state import TrainState
+
+import jaxsched as js
+from tests.catalogue.cases import ORDINARY
+from tests.training.runs import LINEAR, ONES, PARAMS, run, sgd
+
+COSINE = js.WarmupCosine(peak_value=0.1, warmup_steps=2, total_steps=6, init_value=0.01)
+
+
+def train(optimizer, params=PARAMS):
+    def step(carry, _):
+        params, state = carry
+        updates, state = optimizer.update(jax.tree.map(jnp.sin, params), state, params)
+        return (optax.apply_updates(params, updates), state), updates
+
+    (_, state), updates = jax.lax.scan(step, (params, optimizer.init(params)), length=7)
+    return updates, state
+
+
+@pytest.mark.parametrize(
+    ("factory", "kwargs"),
+    [
+        (optax.sgd, {"momentum": 0.9}),
+        (optax.adamw, {"weight_decay": COSINE, "mask": lambda _: {"kernel": True, "bias": False}}),
+        (optax.lion, {}),
+        (optax.adafactor, {"weight_decay_rate": 0.1}),
+        (optax.contrib.muon, {}),
+        (lambda rate: optax.chain(optax.clip(0.5), optax.sgd(rate)), {}),
+    ],
+)
+def test_gives_the_updates_of_the_plain_optimizer(factory, kwargs):
+    ours, _ = train(js.scheduled(factory, COSINE, **kwargs))
+    chex.assert_trees_all_close(ours, train(factory(COSINE, **kwargs))[0], rtol=1e-6)
+
+
+def test_a_scheduled_b1_runs_on_the_same_clock():
+    b1 = js.Ramp(init_value=0.5, end_value=0.9, steps=5)
+    peer = optax.inject_hyperparams(optax.adam, static_args=["b2", "eps"])(COSINE, b1=b1)
+    chex.assert_trees_all_close(
+        train(js.scheduled(optax.adam, COSINE, b1=b1))[0], train(peer)[0], rtol=1e-6
+    )
+
+
+@pytest.mark.parametrize("factory", [optax.adamw, optax.lion])
+def test_bfloat16_stays_bfloat16(factory):
+    params = optax.tree.cast(PARAMS, jnp.bfloat16)
+    constants = {"b1": 0.9, "b2": 0.999, "weight_decay": 0.1}
+    schedules = {name: js.Constant(value) for name, value in constants.items()}
+    updates, state = train(js.scheduled(factory, COSINE, **schedules), params)
+    chex.assert_trees_all_equal(
+        updates, train(factory(COSINE, **constants), params)[0], strict=True
+    )
+    assert state.inner_state[0].mu["kernel"].dtype == jnp.bfloat16
+
+
+def test_x64_leaves_float32_parameters_alone(x64):
+    updates, state = train(sgd(COSINE, clock=js.DecayByTokens(total_tokens=9)))
+    assert (updates["bias"].dtype, state.rate.dtype) == (jnp.float32, jnp.float64)
+
+
+@pytest.mark.usefixtures("strict")
+@pytest.mark.parametrize("schedule", ORDINARY.values(), ids=lambda s: type(s).__name__)
+def test_every_class_can_be_held_in_the_state(schedule):
+    state = js.reschedule(js.resume(sgd(schedule).init(PARAMS), schedule), schedule)
+    np.testing.assert_allclose(run(sgd(schedule), 30, state)[0], schedule(range(30)), rtol=1e-6)
+
+
+def test_schedule_free_optimizers_get_one_rate_for_the_step_and_the_average():
+    _, state = train(js.scheduled(optax.contrib.schedule_free_adamw, js.Constant(0.1)))
+    _, plain = train(optax.contrib.schedule_free_adamw(0.1))
+    chex.assert_trees_all_close(state.inner_state, plain, rtol=1e-6)
+
+
+def test_gradients_reach_the_schedule():
+    def moved(peak):
+        return -train(sgd(js.WarmupConstant(peak_value=peak)), {"x": 1.0})[0]["x"][0]
+
+    assert jax.grad(moved)(0.1) == pytest.approx(np.sin(1))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda optimizer: optimizer,
+        lambda optimizer: optax.chain(optax.clip(9), optimizer),
+        lambda optimizer: optax.apply_if_finite(optimizer, 3),
+    ],
+)
+def test_the_reported_rate_is_the_applied_one(wrap):
+    optimizer = wrap(sgd(LINEAR))
+    assert js.learning_rate(optimizer.init(PARAMS)) == 1
+    rates, state = run(optimizer, 2)
+    assert rates[-1] == js.learning_rate(state) == jax.jit(js.learning_rate)(state) == 0.75
+    assert js.learning_rates(state) == {"default": 0.75}
+    assert js.progress(state) == (2, 0)
+
+
+def test_micro_batches_and_rejected_updates_do_not_move_the_clock():
+    rates, state = run(optax.MultiSteps(sgd(LINEAR), 4), 11)
+    assert (rates[7], js.learning_rate(state), js.progress(state).steps) == (0.75, 0.75, 2)
+
+    guarded = optax.apply_if_finite(sgd(LINEAR), 3)
+    _, state = guarded.update(optax.tree.full_like(ONES, jnp.nan), run(guarded, 2)[1])
+    assert (js.learning_rate(state), js.progress(state).steps) == (0.75, 2)
+
+
+def test_one_rate_for_each_label():
+    groups = {"slow": sgd(LINEAR), "fast": sgd(2 * LINEAR), "frozen": optax.set_to_zero()}
+    rates, state = run(optax.partition(groups, {"kernel": "slow", "bias": "fast"}), 2, tokens=5)
+    assert js.learning_rates({"opt": state}) == {"slow": 0.75, "fast": rates[-1]}
+    assert js.progress(state, "fast") == js.progress(state, "slow") == (2, 10)
+    changed = js.reschedule(state, js.Constant(1), group="fast")
+    assert run(optax.partition(groups, {"kernel": "slow", "bias": "fast"}), 2, changed)[0] == [1, 1]
+    with pytest.raises(ValueError, match=r"several groups \('fast', 'slow'\)"):
+        js.learning_rate(state)
+    with pytest.raises(ValueError, match="Did you mean 'fast'"):
+        js.progress(state, "fats")
+
+
+def test_groups_without_labels_go_by_their_path():
+    state = {"critic": sgd(LINEAR).init(PARAMS), "actor": sgd(2 * LINEAR).init(PARAMS)}
+    assert js.learning_rates(state) == {"critic": 1, "actor": 2}
+
+
+def test_inside_vmap_and_scan_with_a_mixed_batch():
+    def rates(schedule):
+        optimizer = sgd(schedule, clock=js.DecayByTokens(total_tokens=40))
+
+        def step(state, _):
+            _, state = optimizer.update(ONES, js.consume(state, 10))
+            return state, js.learning_rate(state)
+
+        return jax.lax.scan(step, optimizer.init(PARAMS), length=3)
+
+    states, seen = jax.vmap(rates)(js.stack([LINEAR, COSINE]))
+    np.testing.assert_allclose(seen, js.evaluate(js.stack([LINEAR, COSINE]), range(3)), rtol=1e-6)
+    assert js.progress(states) == ([3, 3], [30, 30])
+
+
+def test_flax_train_state():
+    state = TrainState.create(apply_fn=None, params=PARAMS, tx=sgd(LINEAR, clock="tokens"))
+    step = jax.jit(lambda state: js.consume(state, 1).apply_gradients(grads=ONES))
+    assert js.learning_rate(step(step(state)).opt_state) == 0.75
+
+
+def test_nnx_optimizer():
+    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    optimizer = nnx.Optimizer(model, sgd(LINEAR, clock="tokens"), wrt=nnx.Param)
+    traces = []
+
+    @nnx.jit
+    def step(model, optimizer):
+        traces.append(1)
+        optimizer.opt_state = js.consume(optimizer.opt_state, 1)
+        optimizer.update(model, jax.tree.map(jnp.ones_like, nnx.state(model)))
+        return js.learning_rate(optimizer.opt_state)
+
+    assert [step(model, optimizer) for _ in range(2)] == [1, 0.75]
+    optimizer.opt_state = js.reschedule(
+        optimizer.opt_state, LINEAR.replace(end_value=0.5, peak_value=0.5)
+    )
+    assert [step(model, optimizer) for _ in range(2)] == [0.5, 0.5]
+    assert (js.learning_rate(optimizer), js.progress(optimizer.opt_state)) == (0.5, (4, 4))
+    assert (model.bias[0], len(traces)) == (-2.75, 1)
+
+
+def test_plain_functions_run_but_cannot_be_swapped_in():
+    rates, state = run(sgd(optax.linear_schedule(1, 0, 4)), 2)
+    assert rates == [1, 0.75]
+    with pytest.raises(TypeError, match="holds a plain function"):
+        js.reschedule(state, lambda step: 0.5)
+    with pytest.warns(UserWarning, match="from 0.75 to 3"):
+        js.reschedule(state, js.Constant(3))
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda: js.scheduled(optax.sgd(0.1), LINEAR), r"not optax.adamw\(...\)"),
+        (lambda: sgd(0.1), "use Constant"),
+        (lambda: sgd(LINEAR, learning_rate=1), "given twice"),
+        (lambda: sgd(LINEAR, clock="token"), "Did you mean 'tokens'"),
+        (lambda: sgd(js.stack([LINEAR] * 2)), "batch of 2.*vmap"),
+        (lambda: sgd(LINEAR, momentum=js.stack([LINEAR] * 2)), "batch of 2.*vmap"),
+        (lambda: sgd(js.Noam(d_model=8), clock=js.DecayByTokens(total_tokens=9)), "Noam lacks"),
+        (lambda: js.DecayByTokens(total_tokens=0), "above 0"),
+        (lambda: js.learning_rate(optax.sgd(LINEAR).init(PARAMS)), "no scheduled optimizer"),
+        (lambda: js.consume(optax.sgd(LINEAR).init(PARAMS), 1), "no scheduled optimizer"),
+        (lambda: jax.jit(js.progress)(sgd(LINEAR).init(PARAMS)), "outside jit"),
+        (
+            lambda: run(sgd(LINEAR), 1, optax.tree.cast(sgd(LINEAR).init(PARAMS), "bfloat16")),
+            "cast",
+        ),
+    ],
+)
+def test_bad_input(call, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        call()
