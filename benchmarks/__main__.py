@@ -11,8 +11,9 @@ import re
 from pathlib import Path
 
 import jax
+from tqdm import tqdm
 
-SUITES = ["schedules"]
+SUITES = ["schedules", "catalogue", "training", "sweeps", "scaling"]
 
 
 def machine():
@@ -29,11 +30,18 @@ def machine():
     }
 
 
+def duration(seconds):
+    return f"{seconds:.3g} s" if seconds >= 1 else f"{1e3 * seconds:.3g} ms"
+
+
 def table_line(row):
     target = f"at most {row.at_most:g}x" if row.at_most else ""
     target = f"at least {row.at_least:.3g}x" if row.at_least else target
-    ratio = f"{row.ratio:.2f}x {'the time' if row.at_most else 'as fast'}"
-    times = [f"{1e3 * seconds:,.3f}" for seconds in (row.ours_seconds, row.peer_seconds)]
+    ratio = f"{row.ratio:.2f}x {'as much' if row.at_most else 'as fast'}"
+    times = [
+        tqdm.format_sizeof(amount, "B") if row.unit == "B" else duration(amount)
+        for amount in (row.ours, row.theirs)
+    ]
     cells = [row.work, row.peer, *times, ratio, target + ("" if row.met else ": MISSED")]
     return f"| {' | '.join(cells)} |"
 
@@ -45,9 +53,11 @@ def main():
     parser.add_argument("--quick", action="store_true", help="tiny sizes, to see that it runs")
     arguments = parser.parse_args()
 
+    jax.config.update("jax_enable_compilation_cache", False)  # or compile times would be wrong
+    jax.config.update("jax_default_matmul_precision", "highest")  # so that results can be compared
     report = {"machine": machine(), "quick": arguments.quick, "results": []}
     print(", ".join(f"{key}: {value}" for key, value in report["machine"].items()), end="\n\n")
-    print("| Work | Peer | Ours (ms) | Peer (ms) | Ratio | Target |\n" + "| --- " * 6 + "|")
+    print("| Work | Peer | Ours | Theirs | Ratio | Target |\n" + "| --- " * 6 + "|")
     for suite in arguments.only:
         for row in importlib.import_module(f"benchmarks.{suite}").rows(arguments.quick):
             print(table_line(row), flush=True)

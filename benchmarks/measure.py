@@ -14,16 +14,17 @@ class Row:
 
     work: str
     peer: str
-    ours_seconds: float
-    peer_seconds: float
+    ours: float
+    theirs: float
     at_least: float | None = None
     at_most: float | None = None
+    unit: str = "s"
 
     @property
     def ratio(self):
         if self.at_most:
-            return self.ours_seconds / self.peer_seconds
-        return self.peer_seconds / self.ours_seconds
+            return self.ours / self.theirs
+        return self.theirs / self.ours
 
     @property
     def met(self):
@@ -46,6 +47,18 @@ def race(contenders, rounds):
     for _ in range(rounds):
         for name in order.permutation(names):
             times[name].append(timed(contenders[name])[0])
+    return {name: statistics.median(seconds) for name, seconds in times.items()}
+
+
+def race_cold(contenders, rounds):
+    """The same with JAX's caches emptied before each turn, so that compiling is included."""
+    times, results = {name: [] for name in contenders}, {}
+    for _ in range(rounds):
+        for name, work in contenders.items():
+            jax.clear_caches()
+            seconds, results[name] = timed(work)
+            times[name].append(seconds)
+        assert_same(*results.values())
     return {name: statistics.median(seconds) for name, seconds in times.items()}
 
 

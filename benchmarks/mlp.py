@@ -1,0 +1,44 @@
+"""The model of the training benchmarks: an MLP 64-64-10 on random data, in batches of 64."""
+
+import jax
+import jax.numpy as jnp
+import optax
+
+
+def make_data():
+    image_key, label_key = jax.random.split(jax.random.key(0))
+    images = jax.random.normal(image_key, (16, 64, 64))
+    return images, (images @ jax.random.normal(label_key, (64, 10))).argmax(-1)
+
+
+def make_params():
+    hidden_key, output_key = jax.random.split(jax.random.key(1))
+    hidden, output = (
+        jax.random.normal(hidden_key, (64, 64)),
+        jax.random.normal(output_key, (64, 10)),
+    )
+    return [(hidden / 8, jnp.zeros(64)), (output / 8, jnp.zeros(10))]
+
+
+def loss(params, images, labels):
+    (hidden, hidden_bias), (output, output_bias) = params
+    logits = jnp.tanh(images @ hidden + hidden_bias) @ output + output_bias
+    return optax.softmax_cross_entropy_with_integer_labels(logits, labels).mean()
+
+
+def step(optimizer, params, opt_state, images, labels):
+    updates, opt_state = optimizer.update(jax.grad(loss)(params, images, labels), opt_state, params)
+    return optax.apply_updates(params, updates), opt_state
+
+
+def train(optimizer, data, steps):
+    """The loss after `steps` updates."""
+    images, labels = data
+
+    def advance(carry, index):
+        return step(optimizer, *carry, images[index], labels[index]), None
+
+    params = make_params()
+    start = params, optimizer.init(params)
+    (params, _), _ = jax.lax.scan(advance, start, jnp.arange(steps) % len(images))
+    return loss(params, images[0], labels[0])

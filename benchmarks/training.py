@@ -1,0 +1,44 @@
+"""What `scheduled` adds to a training step."""
+
+import functools
+
+import jax
+import optax
+
+import jaxsched as js
+from benchmarks import mlp
+from benchmarks.measure import Row, assert_same, race
+
+
+def rows(quick):
+    steps, rounds = (10, 1) if quick else (100, 100)
+    schedule = js.WarmupCosine(peak_value=1e-3, warmup_steps=5, total_steps=steps)
+    optimizers = {
+        "ours": js.scheduled(optax.adamw, schedule),
+        "optax": optax.adamw(optax.warmup_cosine_decay_schedule(0, 1e-3, 5, steps)),
+    }
+    for style, prepare in {"one jitted call each": _python_loop, "inside scan": _scan}.items():
+        runs = {name: prepare(optimizer, steps) for name, optimizer in optimizers.items()}
+        assert_same(runs["ours"](), runs["optax"]())
+        times = (seconds / steps for seconds in race(runs, rounds).values())
+        yield Row(f"MLP step with scheduled, {style}", "optax's schedule", *times, at_most=1.1)
+
+
+def _scan(optimizer, steps):
+    return functools.partial(
+        jax.jit(lambda data: mlp.train(optimizer, data, steps)), mlp.make_data()
+    )
+
+
+def _python_loop(optimizer, steps):
+    step = jax.jit(functools.partial(mlp.step, optimizer))
+    images, labels = (part[0] for part in mlp.make_data())
+    start = mlp.make_params(), optimizer.init(mlp.make_params())
+
+    def run():
+        params, opt_state = start
+        for _ in range(steps):
+            params, opt_state = step(params, opt_state, images, labels)
+        return params[0][0]
+
+    return run

@@ -1,0 +1,171 @@
+import csv
+import io
+import signal
+import socket
+import subprocess
+import sys
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxsched as js
+from jaxsched._sweeps import runner
+from tests.sweeps import job
+
+BATCH, TARGET = job.work()
+VALUES = js.grid(js.Constant(0), value=range(5))
+
+
+@pytest.fixture(scope="module")
+def one_by_one():
+    items = zip(js.unstack(BATCH[0]), BATCH[1], strict=True)
+    return jax.tree.map(
+        lambda *runs: np.stack(runs), *(jax.jit(job.train)(i, TARGET) for i in items)
+    )
+
+
+@pytest.mark.parametrize(("chunk_size", "devices"), [(None, 2), (3, 1), (3, 2), (100, 1)])
+def test_equals_the_runs_made_one_by_one_in_one_trace(one_by_one, chunk_size, devices):
+    traces = []
+
+    def train(*arguments):
+        traces.append(1)
+        return job.train(*arguments)
+
+    for _ in range(2):
+        results = js.sweep(
+            train, BATCH, TARGET, chunk_size=chunk_size, devices=jax.devices()[:devices]
+        )
+        chex.assert_trees_all_close(results, one_by_one, rtol=2e-5)
+    assert len(traces) == 1
+
+
+def test_chunks_are_spread_over_all_devices():
+    places = js.sweep(lambda _: jax.lax.axis_index("runs"), np.zeros(7), chunk_size=4)
+    assert places.tolist() == [0, 0, 1, 1, 0, 0, 1]
+
+
+def test_a_diverging_run_leaves_the_others_alone():
+    def run(peaks):
+        batch = js.grid(js.Constant(0), value=peaks), BATCH[1][:3]
+        return js.sweep(job.train, batch, TARGET)["loss"]
+
+    calm, wild = run([0.1, 0.2, 0.3]), run([0.1, 1e30, 0.3])
+    assert np.isnan(wild[1])
+    np.testing.assert_array_equal(wild[::2], calm[::2])
+
+
+def test_progress_bar(capsys, monkeypatch):
+    def shown(**options):
+        js.sweep(abs, np.ones(5), chunk_size=2, **options)
+        return "5/5" in capsys.readouterr().err
+
+    monkeypatch.setattr(runner, "_QUIET_SECONDS", 1000)
+    assert [shown(progress_bar=True), shown()] == [True, False]
+    monkeypatch.setattr(runner, "_QUIET_SECONDS", 0)
+    assert [shown(progress_bar=False), shown()] == [False, True]
+
+
+def test_continues_after_a_kill(tmp_path):
+    killed = subprocess.run([sys.executable, job.__file__, "killed", tmp_path])
+    kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("rows-*")}
+    assert (killed.returncode, len(kept)) == (-signal.SIGKILL, 2)
+    resumed = js.sweep(job.train, BATCH, TARGET, chunk_size=2, folder=tmp_path)
+    chex.assert_trees_all_equal(resumed, js.sweep(job.train, BATCH, TARGET, chunk_size=2))
+    assert kept == {file: file.stat().st_mtime_ns for file in kept}
+
+
+def test_two_processes(tmp_path, one_by_one):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [sys.executable, job.__file__, "cluster", tmp_path, address]
+    processes = [subprocess.Popen([*command, rank]) for rank in "01"]
+    try:
+        assert [process.wait(timeout=300) for process in processes] == [0, 0]
+    finally:
+        for process in processes:
+            process.kill()
+    for rank in "01":
+        for curves in np.load(tmp_path / f"seen-by-{rank}.npy"):
+            np.testing.assert_allclose(curves, one_by_one["curve"], rtol=2e-5)
+
+
+def test_a_folder_keeps_any_result_across_chunk_sizes_and_damage(tmp_path):
+    def train(schedule):
+        value = schedule(0)
+        return value.astype(jnp.bfloat16), value > 2, jax.random.key(value.astype(int)), schedule
+
+    def run(**options):
+        half, flag, keys, schedules = js.sweep(train, VALUES, folder=tmp_path / "new", **options)
+        return half.tolist(), flag.tolist(), jax.random.key_data(keys).tolist(), schedules
+
+    first = run(chunk_size=2)
+    assert first[:2] == ([0, 1, 2, 3, 4], [False, False, False, True, True])
+    assert run(chunk_size=3, devices=jax.devices()[:1]) == first
+    (tmp_path / "new" / "rows-2-3.npz").write_bytes(b"PK\x03\x04 cut short")
+    with pytest.warns(UserWarning, match="rows-2-3.npz is damaged"):
+        assert run() == first
+
+
+def test_a_folder_of_other_work_is_refused(tmp_path):
+    closed_over = {"table": np.zeros(100_000, np.float32), "scale": 1}
+
+    def train(schedule, data):
+        return schedule(0) * closed_over["scale"] + (data[0] * closed_over["table"]).sum()
+
+    def refused(cause, batch=VALUES, data=(1, 2)):
+        with pytest.raises(ValueError, match=f"belongs to {cause}"):
+            js.sweep(train, batch, np.array(data), folder=tmp_path)
+
+    js.sweep(train, VALUES, np.array([1, 2]), folder=tmp_path)
+    refused("a different batch", batch=js.grid(js.Constant(0), value=[0, 1, 2, 3, 5]))
+    refused("different shared data", data=(1, 3))
+    closed_over["scale"] = 2
+    refused("a different traced program")
+    closed_over.update(scale=1, table=np.float32(np.arange(100_000) == 54_321))
+    refused("a different traced program")
+    (tmp_path / "sweep.json").unlink()
+    with pytest.raises(ValueError, match=r"no sweep\.json"):
+        js.sweep(train, VALUES, np.array([1, 2]), folder=tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("batch", "options", "message"),
+    [
+        ((VALUES, np.zeros(4)), {}, r"batch\[1\] has 4 rows, but batch\[0\] has 5"),
+        (js.Constant(1), {}, "no leading axis: make a batch"),
+        ([js.Constant(1)] * 2, {}, "jaxsched.stack"),
+        (np.zeros(0), {}, "empty"),
+        (VALUES, {"chunk_size": 0}, "chunk_size=0"),
+        (VALUES, {"devices": 2}, "devices=2"),
+    ],
+)
+def test_bad_input_is_refused_before_tracing(batch, options, message):
+    with pytest.raises(ValueError, match=message):
+        js.sweep(lambda _: pytest.fail("traced"), batch, **options)
+
+
+def test_tabulate(one_by_one):
+    rows = js.tabulate({"schedule": BATCH[0], "key": BATCH[1], "seed": np.arange(7)}, one_by_one)
+    assert [row["type"] for row in rows[::3]] == ["WarmupCosine", "WarmupStableDecay", "Noam"]
+    assert [row["peak_value"] for row in rows[4:]] == [0.2, 0.3, None]
+    assert (rows[5]["seed"], rows[5]["loss"]) == (5, one_by_one["loss"][5])
+    assert not {"key", "curve"} & {k for k, v in rows[0].items() if v is not None}
+    writer = csv.DictWriter(io.StringIO(), rows[0])
+    writer.writerows(rows)
+
+
+def test_tabulate_names_its_columns():
+    inner = js.Constant(1)
+    batch = js.grid(js.Join([inner, inner], boundaries=[1]), schedules__1__value=[1, 2])
+    assert js.tabulate(batch, np.array([7, 8]))[1] == {"value": 2, "result": 8}
+    batch = js.grid(batch, schedules__0__value=[3, 4])
+    row = js.tabulate(batch, {"test": {"loss": np.arange(4)}})[1]
+    assert row == {"schedules.0.value": 4, "schedules.1.value": 1, "test.loss": 1}
+    with pytest.raises(ValueError, match="two columns are named 'value'"):
+        js.tabulate(VALUES, {"value": np.arange(5)})
+    with pytest.raises(ValueError, match="5 runs, but the results have 4"):
+        js.tabulate(VALUES, np.arange(4))
