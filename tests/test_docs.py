@@ -20,8 +20,9 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 def run_doctest(test):
     report = []
-    doctest.DocTestRunner(optionflags=doctest.ELLIPSIS).run(test, report.append, clear_globs=False)
-    assert not report, "".join(report)
+    runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
+    outcome = runner.run(test, out=report.append, clear_globs=False)
+    assert outcome.failed == 0, "".join(report)
 
 
 @every_page

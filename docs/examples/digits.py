@@ -1,4 +1,4 @@
-"""Train a small network on handwritten digits under a grid of schedules, in one compile."""
+"""Train a small network on handwritten digits under 24 schedules, in one compile."""
 
 import jax
 import jax.numpy as jnp
@@ -39,22 +39,30 @@ def train(schedule, data):
 
     batches = jax.random.randint(batch_key, (STEPS, BATCH_SIZE), 0, len(labels))
     (params, _), _ = jax.lax.scan(step, (params, optimizer.init(params)), batches)
-    return (predict(params, test_images).argmax(-1) == test_labels).mean()
+    return {"accuracy": (predict(params, test_images).argmax(-1) == test_labels).mean()}
+
+
+def candidates():
+    """Three shapes, each over peaks and warmups. Noam's height is set by its scale."""
+    cosine = js.WarmupCosine(peak_value=1, total_steps=STEPS)
+    stable = js.WarmupStableDecay(peak_value=1, total_steps=STEPS, decay_steps=STEPS // 5)
+    peaked = js.grid(js.stack([cosine, stable]), peak_value=[1e-3, 1e-2, 1e-1, 1])
+    noam = js.grid(js.Noam(d_model=64), scale=[0.03, 0.3, 3, 30])
+    return js.grid(js.stack([peaked, noam]), warmup_steps=[10, 100])
 
 
 def main():
     images, labels = load_digits(return_X_y=True)
     data = train_test_split(images / 16, labels, random_state=0)
 
-    cosine = js.WarmupCosine(peak_value=1e-3, total_steps=STEPS)
-    batch = js.grid(cosine, peak_value=[1e-3, 1e-2, 1e-1, 1], warmup_steps=[0, 30, 100])
-    accuracies = jax.jit(jax.vmap(train, in_axes=(0, None)))(batch, data).tolist()
+    batch = candidates()
+    rows = js.tabulate(batch, js.sweep(train, batch, data))
 
-    print("accuracy  schedule")
-    for accuracy, schedule in sorted(
-        zip(accuracies, js.unstack(batch), strict=True), key=lambda run: -run[0]
-    ):
-        print(f"{accuracy:8.1%}  {schedule}")
+    print(f"{'accuracy':>8}  {'schedule':<17}  warmup  height")
+    for row in sorted(rows, key=lambda row: -row["accuracy"]):
+        height = "scale" if row["type"] == "Noam" else "peak_value"
+        setting = f"{row['warmup_steps']:6}  {height}={row[height]:g}"
+        print(f"{row['accuracy']:8.1%}  {row['type']:<17}  {setting}")
 
 
 if __name__ == "__main__":

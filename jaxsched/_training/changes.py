@@ -23,11 +23,11 @@ from jaxsched._training.state import (
     RATE,
     ScheduledState,
     Slot,
+    build_state,
     read_counters,
     read_slots,
     readable,
     stored_like,
-    stored_slots,
 )
 
 State = TypeVar("State")
@@ -56,7 +56,7 @@ def reschedule(
     if RATE in given and not is_traced(counters):
         clocks.check_fits(int(counters.clock), given[RATE], "reschedule")
     changed = {name: _replaced(slots[name], new, "reschedule") for name, new in given.items()}
-    if not is_traced((state.counters, state.configured, state.replacement, given)):
+    if not is_traced((state.counters, state.schedules, given)):
         for message in _jumps(slots, slots | changed, counters, readable(state.rate)):
             warnings.warn(message, stacklevel=2)
     return _with(opt_state, state, slots | changed, counters, given.get(RATE))
@@ -161,16 +161,13 @@ def _with(
     rate: Schedule | None,
 ) -> State:
     """`opt_state` with new slots and counters in the group `state`."""
-    (old_numbers,) = state.configured.values()
-    configured, replacement = jax.tree.map(
-        lambda n: stored_like(old_numbers, n), stored_slots(slots)
-    )
-    new = state._replace(
-        counters=stored_like(state.counters, counters.to_array()),
-        configured=configured,
-        replacement=replacement,
-    )
+    shown = readable(state.rate)
     if rate is not None:  # before the first update, the rate on show is the one that it will apply
-        shown = jnp.where(counters.steps == 0, rate(0), readable(state.rate))
-        new = new._replace(rate=stored_like(state.rate, shown))
+        shown = jnp.where(counters.steps == 0, rate(0), shown)
+    new, (numbers,) = build_state(shown, counters, slots), state.schedules.values()
+    new = new._replace(
+        rate=stored_like(state.rate, new.rate),
+        counters=stored_like(state.counters, new.counters),
+        schedules={key: stored_like(numbers, array) for key, array in new.schedules.items()},
+    )
     return map_groups(lambda other: new if other is state else other, opt_state)

@@ -25,9 +25,17 @@ class Counters(NamedTuple):
     consumed: Any = ZERO  # 1 if `consume` was called for the next update
     miscounted: Any = ZERO  # 1 once an update had no count, or a traced one was negative or NaN
     resumed: Any = ZERO  # 1 from `resume` until the next update
+    replaced: Any = ZERO  # a bit for each scheduled argument whose replacement is in force
 
     def to_array(self) -> jax.Array:
-        return jnp.stack([jnp.asarray(word, jnp.uint32) for word in jax.tree.leaves(self)], axis=-1)
+        # `stack` would compile to a kernel for each word. These selects fuse into one.
+        words = jax.tree.leaves(self)
+        shape = (*np.shape(self.steps), len(words))
+        places = jax.lax.broadcasted_iota(jnp.int32, shape, len(shape) - 1)
+        array = jnp.zeros(shape, jnp.uint32)
+        for place, word in enumerate(words):
+            array = jnp.where(places == place, word[..., None] if np.ndim(word) else word, array)
+        return array
 
     @staticmethod
     def from_array(words: Any) -> "Counters":

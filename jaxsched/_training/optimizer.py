@@ -17,7 +17,7 @@ from jaxsched._core.schedule import Schedule
 from jaxsched._training import clocks
 from jaxsched._training.counters import Counters
 from jaxsched._training.signatures import signature
-from jaxsched._training.state import RATE, ScheduledState, Slot, read_slots, stored_slots
+from jaxsched._training.state import RATE, ScheduledState, Slot, build_state, read_slots
 
 
 def scheduled(
@@ -63,7 +63,8 @@ def scheduled(
         values = {name: schedule(0) for name, schedule in schedules.items()}
         counters = clocks.with_clock(Counters(), clock)
         slots = {name: Slot.fresh(schedule) for name, schedule in schedules.items()}
-        return _state(build(values).init(params), values[RATE], counters, slots)
+        state = build_state(values[RATE], counters, slots)
+        return state._replace(inner_state=build(values).init(params))
 
     @jax.jit  # for eager loops; inside a caller's jit it is inlined
     def advance(state: ScheduledState, schedules: dict[str, Schedule]) -> Any:
@@ -73,7 +74,7 @@ def scheduled(
         position = _in_force(slots[RATE], lambda rate: clocks.position(code, counters, rate))
         values = {name: _value(slot, position) for name, slot in slots.items()}
         in_warmup = _in_force(slots[RATE], lambda rate: clocks.in_warmup(counters, rate))
-        return values, _state(None, values[RATE], counters.after_update(in_warmup), slots)
+        return values, build_state(values[RATE], counters.after_update(in_warmup), slots, state)
 
     def update(
         updates: Any, state: ScheduledState, params: Any = None, **extra_args: Any
@@ -93,11 +94,6 @@ def as_schedule(given: Any, place: str) -> Schedule:
     if isinstance(given, type) or not callable(given):
         raise TypeError(f"{place}={brief(given)} is not a schedule. For a number, use Constant.")
     return Join([given], boundaries=[])
-
-
-def _state(inner: Any, rate: Any, counters: Counters, slots: Mapping[str, Slot]) -> ScheduledState:
-    configured, replacement = jax.tree.map(jnp.asarray, stored_slots(slots))
-    return ScheduledState(inner, rate, counters.to_array(), configured, replacement)
 
 
 def _reconciled(stored: Slot | None, configured: Schedule, counters: Counters) -> Slot:

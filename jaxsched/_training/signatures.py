@@ -19,9 +19,10 @@ from jaxsched._core.record import Record
 _FUNCTION = "_function"
 
 
-def key_of(schedules: Mapping[str, Any]) -> str:
-    """Such as `learning_rate(ManualStep(init_value,after_steps(2),values(2),warmup))`."""
-    return ",".join(f"{name}({signature(schedules[name])})" for name in sorted(schedules))
+def key_of(configured: Mapping[str, Any], replacements: Mapping[str, Any]) -> str:
+    """Such as `learning_rate(Constant(value),Constant(value))`: configured, then replacement."""
+    pairs = {name: map(signature, (configured[name], replacements[name])) for name in configured}
+    return ",".join(f"{name}({','.join(pairs[name])})" for name in sorted(pairs))
 
 
 def signature(record: Any) -> str:
@@ -43,10 +44,10 @@ def holds_function(schedule: Record) -> bool:
     return _FUNCTION in re.findall(r"\w+", signature(schedule))
 
 
-def templates_of(key: str) -> dict[str, Any]:
-    """Schedules with the structure that a key describes, and arbitrary numbers."""
-    arguments: Any = ast.parse(f"[{key}]", mode="eval").body  # parsed, never evaluated
-    return {argument.func.id: _template(argument.args[0]) for argument in arguments.elts}
+def templates_of(key: str) -> list[dict[str, Any]]:
+    """Arguments of `key_of` that give this key. Their numbers are arbitrary."""
+    parsed: Any = ast.parse(f"[{key}]", mode="eval").body  # parsed, never evaluated
+    return [{call.func.id: _template(call.args[side]) for call in parsed.elts} for side in (0, 1)]
 
 
 def _template(node: Any) -> Any:

@@ -27,8 +27,7 @@ class ScheduledState(NamedTuple):
     inner_state: Any
     rate: Any
     counters: Any
-    configured: dict[str, Any]
-    replacement: dict[str, Any]
+    schedules: dict[str, Any]  # one array, since each costs a small step about 3% of its time
 
 
 class Slot(NamedTuple):
@@ -50,38 +49,44 @@ class Slot(NamedTuple):
         return self.replacement if self.replaced else self.configured
 
 
-def read_slots(state: ScheduledState) -> dict[str, Slot]:
-    configured, _ = _unpack(state.configured, flagged=False)
-    replacements, flags = _unpack(state.replacement, flagged=True)
-    return {name: Slot(configured[name], replacements[name], flags[name]) for name in configured}
-
-
 def read_counters(state: ScheduledState) -> Counters:
     return Counters.from_array(readable(state.counters))
 
 
-def stored_slots(slots: Mapping[str, Slot]) -> tuple[dict[str, Any], dict[str, Any]]:
-    """The fields `configured` and `replacement`."""
-    configured = {name: slot.configured for name, slot in slots.items()}
-    replacements = {name: slot.replacement for name, slot in slots.items()}
-    flags = {name: slot.replaced for name, slot in slots.items()}
-    return (
-        {key_of(configured): pack((_FORMAT, configured, {}))},
-        {key_of(replacements): pack((_FORMAT, replacements, flags))},
-    )
-
-
-def _unpack(stored: Mapping[str, Any], *, flagged: bool) -> tuple[dict[str, Any], dict[str, Any]]:
-    ((key, numbers),) = stored.items()
-    templates, numbers = templates_of(key), readable(numbers)
-    template = _FORMAT, templates, dict.fromkeys(templates if flagged else (), np.False_)
+def read_slots(state: ScheduledState) -> dict[str, Slot]:
+    ((key, numbers),) = state.schedules.items()
+    template, numbers = (_FORMAT, *templates_of(key)), readable(numbers)
     if numbers.dtype not in (np.float32, np.float64) or numbers.shape != pack(template).shape:
         raise ValueError(
             f"The optimizer's state holds its schedules as {numbers.dtype}{list(numbers.shape)},"
             f" not as float32{list(pack(template).shape)}. Do not cast this state, and use a batch"
             " of states inside jax.vmap."
         )
-    return Layout.of(template).unpack(numbers)[1:]
+    _, configured, replacements = Layout.of(template).unpack(numbers)
+    bits = read_counters(state).replaced
+    return {
+        name: Slot(configured[name], replacements[name], (bits >> index) & 1 == 1)
+        for index, name in enumerate(sorted(configured))
+    }
+
+
+def build_state(
+    rate: Any,
+    counters: Counters,
+    slots: Mapping[str, Slot],
+    same_replacements: ScheduledState | None = None,
+) -> ScheduledState:
+    """A state without its `inner_state`. An earlier one spares it packing the replacements."""
+    configured = {name: slot.configured for name, slot in slots.items()}
+    replacements = {name: slot.replacement for name, slot in slots.items()}
+    key = key_of(configured, replacements)
+    if same_replacements and key in same_replacements.schedules:
+        numbers, head = same_replacements.schedules[key], pack((_FORMAT, configured))
+        numbers = numbers.at[: len(head)].set(head.astype(numbers.dtype))
+    else:
+        numbers = jnp.asarray(pack((_FORMAT, configured, replacements)))
+    bits = sum(slots[name].replaced.astype(np.uint32) << i for i, name in enumerate(sorted(slots)))
+    return ScheduledState(None, rate, counters._replace(replaced=bits).to_array(), {key: numbers})
 
 
 def unwrapped(field: Any) -> Any:
