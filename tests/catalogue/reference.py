@@ -133,6 +133,13 @@ def warmup_polynomial(s, w, peak, total_steps, power, end_value):
 
 
 @warmed
+def warmup_cosine_power(s, w, peak, total_steps, power, end_value):
+    if s >= total_steps:
+        return end_value
+    return end_value + (peak - end_value) * along("cosine", 1, 0, s - w, total_steps - w) ** power
+
+
+@warmed
 def power_law(s, w, peak, timescale, power, min_value):
     return max(min_value, peak * (1 + (s - w) / timescale) ** -power)
 

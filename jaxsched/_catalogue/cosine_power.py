@@ -1,0 +1,28 @@
+"""A cosine decay that is made steeper or flatter by a power."""
+
+from typing import Any
+
+import jax.numpy as jnp
+
+from jaxsched._catalogue.power import _power_of_rest
+from jaxsched._catalogue.warmup import WarmedUpRun
+from jaxsched._core.curves import blend, progress, sine_squared
+from jaxsched._core.numbers import Value
+from jaxsched._core.position import Position
+
+
+class WarmupCosinePower(WarmedUpRun):
+    """A linear warmup, then `end_value + (peak_value - end_value) * ((1 + cos(pi p)) / 2)**power`.
+
+    `p` goes from 0 at the end of the warmup to 1 at `total_steps`. A power of 1 is `WarmupCosine`.
+
+    >>> js.WarmupCosinePower(peak_value=1, total_steps=4, power=2)([0, 2, 4]).round(3).tolist()
+    [1.0, 0.25, 0.0]
+    """
+
+    power: Value
+
+    def _after_warmup(self, step: Position) -> Any:
+        distance, from_start = progress(step, self.warmup_steps, self.total_steps)
+        left = jnp.where(from_start, 1 - sine_squared(distance), sine_squared(distance))
+        return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
