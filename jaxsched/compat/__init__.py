@@ -1,0 +1,1 @@
+"""Other libraries' schedule constructors, under their own names."""
