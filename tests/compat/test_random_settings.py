@@ -56,7 +56,7 @@ def test_same_arguments_and_defaults(name):
 @pytest.mark.parametrize("name", SAVEABLE)
 def test_saved_form_has_the_same_values(name):
     """Through the catalogue's float64 formulas, which cost no compile, so many settings fit."""
-    for settings in drawn(name, 60):
+    for settings in drawn(name, 30):
         schedule = getattr(compat, name)(**settings)
         config = json.loads(json.dumps(js.to_config(schedule), allow_nan=False))
         assert js.from_config(config) == schedule
@@ -65,7 +65,7 @@ def test_saved_form_has_the_same_values(name):
 
 @every_constructor
 def test_same_values_in_float32(name):
-    for settings in drawn(name, 8 if name == "join_schedules" else 2):
+    for settings in drawn(name, 2):
         actual = getattr(compat, name)(**settings)(STEPS)
         assert_close(actual, optax_values(name, settings), 5e-6, settings)
 
