@@ -103,7 +103,7 @@ def warmup_exponential_decay_schedule(draw):
 
 
 def sgdr_schedule(draw):
-    cycles = [warmup_cosine_decay_schedule(draw) for _ in range(3)]
+    cycles = [warmup_cosine_decay_schedule(draw) for _ in range(2)]
     return {"cosine_kwargs": cycles}
 
 

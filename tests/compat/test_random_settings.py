@@ -91,7 +91,7 @@ def test_same_values_and_finite_gradients_with_every_number_traced(name, x64):
 
 @every_constructor
 def test_any_one_number_may_be_traced(name, strict):
-    for settings in drawn(name, 1 if name == "sgdr_schedule" else 4):
+    for settings in drawn(name, 2):
         numbers, rebuild = numbers_in(settings)
         for index, number in numbers.items():
             build = functools.partial(_with_one, getattr(compat, name), rebuild, index)

@@ -119,13 +119,14 @@ def test_gradients_match_differences_of_optax(name, x64):
     np.testing.assert_allclose(gradients, differences, rtol=1e-6)
 
 
-def test_traced_cycles_may_add_up_to_more_than_int32():
+@pytest.mark.parametrize("traced", [False, True])
+def test_cycles_may_add_up_to_more_than_int32(traced):
     def restarts(length):
         cycle = {"init_value": 0, "warmup_steps": 0, "decay_steps": length}
         return compat.sgdr_schedule(cycle | {"peak_value": peak} for peak in (1, 2, 3))
 
-    values = jax.jit(lambda length: restarts(length)([0, 2e9 + 1, 5e9]))(2_000_000_001)
-    np.testing.assert_allclose(values, [1, 2, 1.5], rtol=1e-6)
+    schedule = (jax.jit(restarts) if traced else restarts)(2_000_000_001)
+    np.testing.assert_allclose(schedule([0, 2e9 + 1, 5e9]), [1, 2, 1.5], rtol=1e-6)
 
 
 def test_traced_int32_counts_mix_with_larger_ones():
