@@ -3,6 +3,7 @@
 from jaxsched._catalogue.annealing import Annealing
 from jaxsched._catalogue.arithmetic import Arithmetic, Clip
 from jaxsched._catalogue.basic import Constant, LogRamp, Ramp
+from jaxsched._catalogue.cosine_power import WarmupCosinePower
 from jaxsched._catalogue.cycles import Cyclic, OneCycle
 from jaxsched._catalogue.exponential import ExponentialDecay, ThreeStage
 from jaxsched._catalogue.joins import Cooldown, Join, Warmup
@@ -66,6 +67,7 @@ __all__ = [
     "Warmup",
     "WarmupConstant",
     "WarmupCosine",
+    "WarmupCosinePower",
     "WarmupLinear",
     "WarmupPolynomial",
     "WarmupStableDecay",
