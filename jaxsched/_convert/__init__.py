@@ -1,0 +1,1 @@
+"""Other frameworks' settings as schedules of the catalogue."""

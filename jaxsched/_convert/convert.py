@@ -1,0 +1,59 @@
+"""The entry point: a framework's name and its settings to a schedule."""
+
+import os
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+from jaxsched._config.formats import read_data
+from jaxsched._config.scalars import read_option
+from jaxsched._convert.deepspeed import from_deepspeed
+from jaxsched._convert.keras import from_keras
+from jaxsched._convert.megatron import from_megatron
+from jaxsched._convert.sections import Section, all_sections
+from jaxsched._convert.settings import Overrides
+from jaxsched._convert.torch import from_torch
+from jaxsched._convert.torcheasyrec import from_torcheasyrec
+from jaxsched._convert.transformers import from_transformers
+from jaxsched._core.errors import brief, suggest
+from jaxsched._core.schedule import Schedule
+
+_CONVERTERS: dict[str, Callable[[Sequence[Section], Overrides], Schedule]] = {
+    "transformers": from_transformers,
+    "torch": from_torch,
+    "keras": from_keras,
+    "megatron": from_megatron,
+    "deepspeed": from_deepspeed,
+    "torcheasyrec": from_torcheasyrec,
+}
+FRAMEWORKS = tuple(_CONVERTERS)
+
+
+def convert(framework: str, settings: Any, /, **overrides: Any) -> Schedule:
+    """The schedule that gives each update the rate that `framework` gives it with these settings.
+
+    `framework` is "transformers", "torch", "keras", "megatron", "deepspeed" or "torcheasyrec".
+    `settings` is a mapping, a namespace, or the path of a JSON, YAML or TOML file, and may be a
+    whole training config. `overrides` replace settings by name, and None drops one. Whatever is
+    missing or cannot be reproduced is an error that names the override to pass.
+
+    >>> arguments = {"lr_scheduler_type": "cosine", "learning_rate": "2e-5", "warmup_ratio": 0.1}
+    >>> js.convert("transformers", arguments, max_steps=1000)
+    WarmupCosine(peak_value=2e-05, total_steps=1000, warmup_steps=100)
+    """
+    name = read_option(framework, FRAMEWORKS)
+    if name not in FRAMEWORKS:
+        raise ValueError(
+            f"convert: framework={brief(framework)} is unknown. {suggest(framework, FRAMEWORKS)}"
+        )
+    given, source = Overrides(overrides), ""
+    try:
+        if isinstance(settings, str | os.PathLike):
+            source, settings = f"{settings}: ", read_data(Path(settings))
+        schedule = _CONVERTERS[name](all_sections(settings), given)
+        given.check_taken()
+    except (TypeError, ValueError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        one_line = " ".join(str(error).split())
+        raise kind(f"convert({name!r}): {source}{one_line}") from None
+    return schedule

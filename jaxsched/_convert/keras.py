@@ -1,0 +1,153 @@
+"""Keras: a serialized `LearningRateSchedule`, alone or inside an optimizer's config."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from jaxsched._catalogue.basic import Constant
+from jaxsched._catalogue.exponential import ExponentialDecay
+from jaxsched._catalogue.power import Noam, PolynomialCycles, PowerLaw, WarmupPolynomial
+from jaxsched._catalogue.restarts import CosineRestarts
+from jaxsched._catalogue.retiming import ByEpoch, ByExamples
+from jaxsched._catalogue.tables import ManualStep
+from jaxsched._catalogue.warmup import WarmupCosine
+from jaxsched._config.namespaces import as_mapping
+from jaxsched._convert import readers as read
+from jaxsched._convert.sections import Section, scheduler_section
+from jaxsched._convert.settings import Overrides, Settings
+from jaxsched._core.schedule import Schedule
+
+_WRAPPERS = ("__tensor__", "__numpy__", "__tuple__")
+
+
+def from_keras(sections: Sequence[Section], overrides: Overrides) -> Schedule:
+    section = scheduler_section(sections, "class_name")
+    serialized = Settings([section], overrides)
+    name = serialized.required("class_name", read.one_of(_CLASSES))
+    if name in _BUILT_IN and "keras" not in (serialized.optional("module", read.text) or "keras"):
+        serialized.refuse("module", f"is not Keras's own, so its {name} may differ.", fix="None")
+    config = serialized.optional("config", read.mapping)
+    holder = section if config is None else Section(config, (*section.path, "config"))
+    arguments = {key: _unwrapped(value) for key, value in as_mapping(holder.source, name).items()}
+    settings = Settings([Section(arguments, holder.path)], overrides)
+    settings.ignore("name", "class_name", "module", "registered_name")
+    schedule = _CLASSES[name](settings)
+    settings.refuse_unread(arguments=settings.sections)
+    return schedule
+
+
+def _unwrapped(value: Any) -> Any:
+    """Keras writes a tensor or a tuple as a small config of its own."""
+    if isinstance(value, Mapping) and value.get("class_name") in _WRAPPERS:
+        return value.get("config", {}).get("value", value)
+    return value
+
+
+def _exponential(settings: Settings) -> ExponentialDecay:
+    return ExponentialDecay(
+        peak_value=settings.required("initial_learning_rate", read.number),
+        decay_steps=settings.required("decay_steps", read.positive_length),
+        decay_rate=settings.required("decay_rate", read.number),
+        staircase=settings.get("staircase", read.flag, False),
+    )
+
+
+def _bound_exponential(settings: Settings) -> Schedule:
+    return _exponential(settings).replace(min_value=settings.get("min_lr", read.number, 0))
+
+
+def _inverse_time(settings: Settings) -> Schedule:
+    lr = settings.required("initial_learning_rate", read.number)
+    steps = settings.required("decay_steps", read.positive_length)
+    rate = settings.required("decay_rate", read.number)
+    staircase = settings.get("staircase", read.flag, False)
+    if rate == 0:
+        return Constant(lr)
+    timescale = (1 if staircase else steps) / rate
+    # A timescale may not lie below 1, so a shorter one is counted in parts of a step.
+    parts = 1 if timescale >= 1 else math.floor(1 / timescale) + 1
+    decay: Schedule = PowerLaw(peak_value=lr, timescale=timescale * parts, power=1)
+    if parts > 1:
+        decay = ByExamples(decay, batch_sizes=[parts])
+    return ByEpoch(decay, steps_per_epoch=steps) if staircase else decay
+
+
+def _piecewise_constant(settings: Settings) -> Schedule:
+    boundaries = settings.required("boundaries", read.ordered(read.length))
+    values = settings.required("values", read.list_of(read.number))
+    if len(values) != len(boundaries) + 1:
+        settings.refuse("values", "needs one item more than boundaries.")
+    return ManualStep(init_value=values[0], after_steps=boundaries, values=values[1:])
+
+
+def _polynomial(settings: Settings) -> Schedule:
+    lr = settings.required("initial_learning_rate", read.number)
+    steps = settings.required("decay_steps", read.positive_length)
+    end = settings.get("end_learning_rate", read.number, 1e-4)
+    power, cycle = settings.get("power", read.number, 1), settings.get("cycle", read.flag, False)
+    if power == 0:
+        return Constant(lr)
+    if cycle:
+        return PolynomialCycles(peak_value=lr, period_steps=steps, power=power, end_value=end)
+    return WarmupPolynomial(peak_value=lr, total_steps=steps, power=power, end_value=end)
+
+
+def _cosine(settings: Settings) -> Schedule:
+    lr = settings.required("initial_learning_rate", read.number)
+    steps = settings.required("decay_steps", read.positive_length)
+    alpha = settings.get("alpha", read.number, 0)
+    warmup = settings.get("warmup_steps", read.length, 0)
+    target = settings.optional("warmup_target", read.number)
+    if target is None:  # Keras then ignores warmup_steps
+        return WarmupCosine(peak_value=lr, total_steps=steps, end_value=alpha * lr)
+    return WarmupCosine(
+        peak_value=target,
+        warmup_steps=warmup,
+        init_value=lr,
+        total_steps=warmup + steps,
+        end_value=alpha * target,
+    )
+
+
+def _cosine_restarts(settings: Settings) -> Schedule:
+    lr = settings.required("initial_learning_rate", read.number)
+    return CosineRestarts(
+        peak_value=lr,
+        period_steps=settings.required("first_decay_steps", read.positive_length),
+        period_growth=settings.get("t_mul", read.positive, 2),
+        peak_decay=settings.get("m_mul", read.number, 1),
+        end_value=lr * settings.get("alpha", read.number, 0),
+    )
+
+
+def _noam(settings: Settings) -> Noam:
+    return Noam(
+        d_model=settings.required("d_model", read.positive),
+        warmup_steps=settings.get("warmup_steps", read.length, 4000),
+    )
+
+
+def _transformer(settings: Settings) -> Schedule:
+    offset = settings.get("init_steps", read.length, 0)
+    return _noam(settings).replace(
+        offset=offset, max_value=settings.optional("max_lr", read.number)
+    )
+
+
+def _san(settings: Settings) -> Schedule:
+    return _noam(settings).replace(scale=settings.required("lamb", read.number))
+
+
+_BUILT_IN: dict[str, Callable[[Settings], Schedule]] = {
+    "ExponentialDecay": _exponential,
+    "InverseTimeDecay": _inverse_time,
+    "PiecewiseConstantDecay": _piecewise_constant,
+    "PolynomialDecay": _polynomial,
+    "CosineDecay": _cosine,
+    "CosineDecayRestarts": _cosine_restarts,
+}
+_CLASSES = _BUILT_IN | {
+    "TransformerLRSchedule": _transformer,
+    "SANSchedule": _san,
+    "BoundExponentialDecay": _bound_exponential,
+}

@@ -1,0 +1,24 @@
+"""Compositions of the catalogue that several frameworks need."""
+
+from jaxsched._catalogue.basic import Constant
+from jaxsched._catalogue.joins import Join
+from jaxsched._catalogue.phases import Phase, Phases
+from jaxsched._catalogue.retiming import Repeat, Shift
+from jaxsched._core.schedule import Schedule
+
+
+def cosine_wave(peak: float, floor: float, half_period: float) -> Schedule:
+    """A cosine that falls for `half_period` steps, climbs back, and so on."""
+    fall, climb = (Phase(steps=half_period, end_value=end, curve="cosine") for end in (floor, peak))
+    return Repeat(Phases([fall, climb], init_value=peak), period_steps=2 * half_period)
+
+
+def hand_over(first: Schedule, second: Schedule, *, at: float, origin: float) -> Schedule:
+    """`first` until the step `at`, then `second`, whose own step 0 lies at `origin`."""
+    under_way = second if at == origin else Shift(second, steps=at - origin)
+    return Join([first, under_way], boundaries=[at]) if at else under_way
+
+
+def with_first_value(value: float, schedule: Schedule) -> Schedule:
+    """`schedule`, except at step 0."""
+    return hand_over(Constant(value), schedule, at=1, origin=0)

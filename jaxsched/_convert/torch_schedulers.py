@@ -1,0 +1,169 @@
+"""PyTorch's single schedulers. A step is a call of `scheduler.step()`."""
+
+from collections.abc import Callable
+
+from jaxsched._catalogue.basic import Constant, Ramp
+from jaxsched._catalogue.cycles import Cyclic, OneCycle
+from jaxsched._catalogue.exponential import ExponentialDecay, ThreeStage
+from jaxsched._catalogue.power import WarmupPolynomial
+from jaxsched._catalogue.restarts import CosineRestarts
+from jaxsched._catalogue.retiming import Shift
+from jaxsched._catalogue.tables import Piecewise
+from jaxsched._convert import readers as read
+from jaxsched._convert.settings import Settings
+from jaxsched._convert.shapes import cosine_wave, with_first_value
+from jaxsched._core.curves import Curve
+from jaxsched._core.schedule import Schedule
+
+_MOMENTUM = ("cycle_momentum", "base_momentum", "max_momentum")
+_STRATEGIES: dict[str, Curve] = {"cos": "cosine", "linear": "linear"}
+
+
+def total_iters(settings: Settings) -> int:
+    """With 0, PyTorch never leaves the first value."""
+    return settings.get("total_iters", read.count, 5)
+
+
+def _step(settings: Settings, lr: float) -> Schedule:
+    return ExponentialDecay(
+        peak_value=lr,
+        decay_steps=settings.required("step_size", read.positive_count),
+        decay_rate=settings.get("gamma", read.number, 0.1),
+        staircase=True,
+    )
+
+
+def _multi_step(settings: Settings, lr: float) -> Schedule:
+    milestones = sorted(settings.required("milestones", read.list_of(read.count)))
+    gamma = settings.get("gamma", read.number, 0.1)
+    values = [lr * gamma**passed for passed, _ in enumerate(milestones, start=1)]
+    return Piecewise(init_value=lr, boundaries=milestones, values=values)
+
+
+def _constant(settings: Settings, lr: float) -> Schedule:
+    first, steps = lr * settings.get("factor", read.fraction, 1 / 3), total_iters(settings)
+    return (
+        Piecewise(init_value=first, boundaries=[steps], values=[lr]) if steps else Constant(first)
+    )
+
+
+def _linear(settings: Settings, lr: float) -> Schedule:
+    first = lr * settings.get("start_factor", read.fraction, 1 / 3)
+    last, steps = lr * settings.get("end_factor", read.fraction, 1), total_iters(settings)
+    return Ramp(init_value=first, end_value=last, steps=steps) if steps else Constant(first)
+
+
+def _exponential(settings: Settings, lr: float) -> Schedule:
+    gamma = settings.required("gamma", read.number)
+    return ExponentialDecay(peak_value=lr, decay_steps=1, decay_rate=gamma)
+
+
+def _polynomial(settings: Settings, lr: float) -> Schedule:
+    power, steps = settings.get("power", read.number, 1), total_iters(settings)
+    if not (power and steps):
+        return Constant(lr)
+    return WarmupPolynomial(peak_value=lr, total_steps=steps, power=power)
+
+
+def _cosine(settings: Settings, lr: float) -> Schedule:
+    floor = settings.get("eta_min", read.number, 0)
+    return cosine_wave(lr, floor, settings.required("T_max", read.positive_count))
+
+
+def _warm_restarts(settings: Settings, lr: float) -> Schedule:
+    return CosineRestarts(
+        peak_value=lr,
+        period_steps=settings.required("T_0", read.positive_count),
+        period_growth=settings.get("T_mult", read.positive_count, 1),
+        end_value=settings.get("eta_min", read.number, 0),
+    )
+
+
+def _cyclic(settings: Settings) -> Schedule:
+    settings.ignore("scale_mode", "gamma", *_MOMENTUM)
+    settings.refuse_if_set("scale_fn", "is a function, which convert cannot read.")
+    low, high = settings.required("base_lr", read.number), settings.required("max_lr", read.number)
+    up = settings.get("step_size_up", read.positive_length, 2000)
+    down = settings.optional("step_size_down", read.length)
+    mode = settings.get(
+        "mode", read.one_of(["triangular", "triangular2", "exp_range"]), "triangular"
+    )
+    cyclic = Cyclic(
+        init_value=low,
+        peak_value=high,
+        up_steps=up,
+        down_steps=up if down is None else down,
+        peak_decay=0.5 if mode == "triangular2" else 1,
+    )
+    if mode != "exp_range":
+        return cyclic
+    gamma = settings.get("gamma", read.number, 1)
+    return low + (cyclic - low) * ExponentialDecay(peak_value=1, decay_steps=1, decay_rate=gamma)
+
+
+def _one_cycle(settings: Settings) -> Schedule:
+    settings.ignore("epochs", "steps_per_epoch", *_MOMENTUM)
+    peak, total = settings.required("max_lr", read.number), _one_cycle_length(settings)
+    first = peak / settings.get("div_factor", read.positive, 25)
+    final = first / settings.get("final_div_factor", read.positive, 1e4)
+    curve = _STRATEGIES[settings.get("anneal_strategy", read.one_of(_STRATEGIES), "cos")]
+    top, last = settings.get("pct_start", read.fraction, 0.3) * total - 1, total - 1
+    three_phase = settings.get("three_phase", read.flag, False)
+    if not three_phase and 1 <= top < last:
+        return OneCycle(
+            peak_value=peak,
+            total_steps=last,
+            warmup_steps=top,
+            init_value=first,
+            end_value=final,
+            curve=curve,
+        )
+    knots = [(top, peak), (2 * top, first)] if three_phase else [(top, peak)]
+    if top < 0:  # only the last phase is under way at step 0
+        knots = knots[-1:]
+    if knots[-1][0] < last:
+        knots.append((last, final))
+    # A knot may lie up to two steps before step 0, and a boundary may not lie before step 1.
+    lead = 0 if top >= 1 else 3
+    steps, values = [step + lead for step, _ in knots], [value for _, value in knots]
+    cycle = Piecewise(init_value=first, boundaries=steps, values=values, curve=curve)
+    if not lead:
+        return cycle
+    early = Shift(cycle, steps=lead)
+    return with_first_value(first, early) if top > 0 else early
+
+
+def _one_cycle_length(settings: Settings) -> int:
+    if not settings.is_set("total_steps") and settings.is_set("epochs"):
+        epochs = settings.required("epochs", read.positive_count)
+        return epochs * settings.required("steps_per_epoch", read.positive_count)
+    return settings.required("total_steps", read.positive_count)
+
+
+def _transformer(settings: Settings) -> Schedule:
+    stages = ThreeStage(
+        peak_value=settings.required("peak_lr", read.number),
+        warmup_steps=settings.required("warmup_steps", read.count),
+        decay_steps=settings.required("decay_steps", read.count),
+        decay_rate=settings.required("final_lr_scale", read.positive),
+        end_value=settings.required("final_lr", read.number),
+    )
+    return with_first_value(settings.required("init_lr", read.number), stages)
+
+
+# These multiply the rate that they find in the optimizer, and so can be chained.
+FACTORS: dict[str, Callable[[Settings, float], Schedule]] = {
+    "StepLR": _step,
+    "MultiStepLR": _multi_step,
+    "ConstantLR": _constant,
+    "LinearLR": _linear,
+    "ExponentialLR": _exponential,
+    "PolynomialLR": _polynomial,
+    "CosineAnnealingLR": _cosine,
+}
+FROM_BASE_RATE = FACTORS | {"CosineAnnealingWarmRestarts": _warm_restarts}
+WITH_OWN_RATES: dict[str, Callable[[Settings], Schedule]] = {
+    "CyclicLR": _cyclic,
+    "OneCycleLR": _one_cycle,
+    "TransformerLRScheduler": _transformer,
+}

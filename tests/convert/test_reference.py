@@ -1,0 +1,40 @@
+"""Rates recorded from the frameworks themselves, and from the logs of public training runs."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jaxsched as js
+
+ROOT = Path(__file__).parents[2]
+RECORDED = json.loads((ROOT / "tests" / "data" / "frameworks.json").read_text())
+LOGS = ROOT.parent / "shared" / "reference" / "logged_runs.json"
+ABSENT = pytest.mark.skip(reason="../shared/reference/logged_runs.json is absent")
+LOGGED = (
+    json.loads(LOGS.read_text())
+    if LOGS.exists()
+    else [pytest.param({"name": "logged_runs"}, marks=ABSENT)]
+)
+SAME_SHAPE = 128  # padded steps let the cases of one structure share a compile
+
+
+@pytest.mark.parametrize("case", RECORDED + LOGGED, ids=lambda case: case["name"])
+def test_gives_the_recorded_rates(case):
+    if "config" in case:
+        schedule = js.from_config(case["config"])
+    else:
+        schedule = js.convert(case["framework"], case["settings"])
+    restored = js.from_config(json.loads(json.dumps(js.to_config(schedule))))
+    assert restored == schedule
+
+    steps, expected = case["steps"], case["values"]
+    padded = np.pad(steps, (0, -len(steps) % SAME_SHAPE))
+    for candidate in (schedule, restored):
+        np.testing.assert_allclose(
+            np.asarray(candidate(padded))[: len(steps)],
+            expected,
+            rtol=1e-5 + case.get("rtol", 0),
+            atol=1e-6 * max(expected) + case.get("atol", 0),
+        )
