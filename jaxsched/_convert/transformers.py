@@ -123,7 +123,10 @@ def _cosine_with_min_lr(run: _Run, kwargs: Settings) -> Schedule:
 def _cosine_warmup_with_min_lr(run: _Run, kwargs: Settings) -> Schedule:
     """The same, a step ahead."""
     rate = kwargs.optional("warmup_lr_rate", read.number)
-    ahead = Shift(_cosine_with_min_lr(run, kwargs), steps=1)
+    cosine = _cosine_with_min_lr(run, kwargs)
+    if run.total <= run.warmup:  # an empty decay would take the warmup's last step
+        cosine = WarmupConstant(peak_value=run.lr, warmup_steps=run.warmup)
+    ahead = Shift(cosine, steps=1)
     if rate is None:
         return ahead
     warmup = Ramp(init_value=rate * run.lr, end_value=run.lr, steps=max(run.warmup - 1, 1))

@@ -123,6 +123,10 @@ def test_transformers_warmup_longer_than_the_run():
     check(trainer("cosine_with_restarts", 20, 10, num_cycles=3), STEPS[:10] / 20)
 
 
+def test_transformers_early_warmup_that_fills_the_run():
+    check(trainer("cosine_warmup_with_min_lr", 2, 2, min_lr=0), [0.5, 1])
+
+
 def test_transformers_warmup_from_a_rate():
     schedule = trainer("cosine_warmup_with_min_lr", 3, 7, min_lr=0, warmup_lr_rate=0.5)
     check(schedule, [0.5, 0.75, 1, *cosine(np.arange(1, 5) / 4)])
