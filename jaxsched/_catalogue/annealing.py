@@ -9,7 +9,7 @@ from jaxsched._core.curves import at_least, glide
 from jaxsched._core.numbers import Count, Value
 from jaxsched._core.operands import chosen
 from jaxsched._core.position import Position, to_float
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import HOLD, Schedule, Stage
 
 _HALVING = -0.693  # the original's rounding of log(1/2)
 
@@ -46,3 +46,8 @@ class Annealing(Schedule):
         falling = jnp.where(step > total, self.min_value, chosen(self.style).select(decayed))
         rising = glide(step, stop=warmup, begin=0, end=self.peak_value)
         return jnp.where((to_float(warmup) > 0) & (step <= warmup), rising, falling)
+
+    def _stages(self) -> list[Stage]:
+        warmup, arrives = self.warmup_steps, self.style in ("linear", "cosine")
+        end = max(warmup, self.total_steps) + (0 if arrives else 1)
+        return [Stage(0, "linear"), Stage(warmup, self.style), Stage(end, HOLD)]

@@ -13,7 +13,7 @@ from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import SignedValue
 from jaxsched._core.operands import chosen, or_else
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import Schedule, ScheduleLike
+from jaxsched._core.schedule import Schedule, ScheduleLike, Stage, overlap, stages_of
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 
@@ -58,6 +58,10 @@ class Arithmetic(Schedule):
             left = repr(self.left.value)
         return f"({left} {_SYMBOLS[self.operation]} {right})"
 
+    def _stages(self) -> list[Stage]:
+        name = "1 / {}" if self.operation == "divide" else "{}"
+        return overlap(stages_of(self.left), [s.named(name) for s in stages_of(self.right)])
+
 
 class Clip(Schedule):
     """`schedule`, kept between `min_value` and `max_value`.
@@ -79,3 +83,6 @@ class Clip(Schedule):
         value = self.schedule(step)
         value = at_least(value, or_else(self.min_value, value))
         return at_most(value, or_else(self.max_value, value))
+
+    def _stages(self) -> list[Stage]:
+        return stages_of(self.schedule)

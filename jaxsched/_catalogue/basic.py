@@ -9,7 +9,7 @@ from jaxsched._catalogue.rules import check_geometric
 from jaxsched._core.curves import Curve, at_least, at_most, blend, glide
 from jaxsched._core.numbers import Count, SignedValue, Value
 from jaxsched._core.position import Position, to_float
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import HOLD, Schedule, Stage
 
 
 class Constant(Schedule):
@@ -23,6 +23,9 @@ class Constant(Schedule):
 
     def _exact_formula(self, step: Position) -> Any:
         return self.value
+
+    def _stages(self) -> list[Stage]:
+        return [Stage(0, HOLD)]
 
 
 class Ramp(Schedule):
@@ -45,6 +48,9 @@ class Ramp(Schedule):
             step, stop=self.steps, begin=self.init_value, end=self.end_value, curve=self.curve
         )
 
+    def _stages(self) -> list[Stage]:
+        return [Stage(0, self.curve), Stage(self.steps, HOLD)]
+
 
 class LogRamp(Schedule):
     """From `init_value` to `end_value` in proportion to `log(1 + step)`, as DeepSpeed warms up.
@@ -63,3 +69,6 @@ class LogRamp(Schedule):
         length = to_float(self.steps)
         share = jnp.log1p(at_most(to_float(step), length)) / jnp.log1p(at_least(length, 1))
         return blend(self.init_value, self.end_value, jnp.where(step < self.steps, share, 1))
+
+    def _stages(self) -> list[Stage]:
+        return [Stage(0, "logarithmic"), Stage(self.steps, HOLD)]

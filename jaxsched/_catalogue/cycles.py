@@ -10,7 +10,7 @@ from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Count, Rate, Value
 from jaxsched._core.operands import log_of
 from jaxsched._core.position import Position, pick, to_float
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import HOLD, Schedule, Stage
 
 
 class OneCycle(Schedule):
@@ -43,6 +43,10 @@ class OneCycle(Schedule):
             curve=self.curve,
         )
 
+    def _stages(self) -> list[Stage]:
+        end = max(self.warmup_steps, self.total_steps)
+        return [Stage(0, self.curve), Stage(self.warmup_steps, self.curve), Stage(end, HOLD)]
+
 
 class Cyclic(Schedule):
     """Triangles from `init_value` to `peak_value`, each `peak_decay` times as high as the last.
@@ -73,3 +77,8 @@ class Cyclic(Schedule):
         rising = glide(offset, stop=self.up_steps, begin=low, end=high)
         falling = glide(offset, start=self.up_steps, stop=period, begin=high, end=low)
         return jnp.where(offset < self.up_steps, rising, falling)
+
+    def _stages(self) -> list[Stage]:
+        period = self.up_steps + self.down_steps
+        later = Stage(period, "triangles", jump=True, period=period)
+        return [Stage(0, "linear"), Stage(self.up_steps, "linear"), later]

@@ -10,6 +10,7 @@ from jaxsched._core.curves import at_least, at_most
 from jaxsched._core.numbers import Count, PositiveCount, Rate, Value
 from jaxsched._core.operands import chosen, log_of
 from jaxsched._core.position import Position, gap, to_float
+from jaxsched._core.schedule import HOLD, Stage
 
 
 class ExponentialDecay(WarmedUp):
@@ -40,6 +41,11 @@ class ExponentialDecay(WarmedUp):
 
         return chosen(self.staircase).select(decayed)
 
+    def _stages(self) -> list[Stage]:
+        if self.staircase:
+            return self._warmup_then("staircase", period=self.decay_steps)
+        return self._warmup_then("exponential")
+
 
 class ThreeStage(WarmedUp):
     """A linear warmup, a decay by `decay_rate` over `decay_steps`, then `end_value`.
@@ -61,3 +67,7 @@ class ThreeStage(WarmedUp):
         exponent = elapsed * (log_of(self.decay_rate) / jnp.where(length > 0, length, 1))
         stop = Position.of(self.warmup_steps) + self.decay_steps
         return jnp.where(step < stop, self.peak_value * jnp.exp(exponent), self.end_value)
+
+    def _stages(self) -> list[Stage]:
+        end = self.warmup_steps + self.decay_steps
+        return [*self._warmup_then("exponential"), Stage(end, HOLD)]

@@ -18,7 +18,7 @@ from jaxsched._core.curves import Curve, glide
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Boundaries, Count, Value
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules
+from jaxsched._core.schedule import HOLD, Schedule, ScheduleLike, Schedules, Stage, stages_of
 
 
 class Join(Schedule):
@@ -40,6 +40,10 @@ class Join(Schedule):
     def _exact_formula(self, step: Position) -> Any:
         boundaries = [self.boundaries[i] for i in range(len(self.schedules) - 1)]
         return optax.join_schedules(self.schedules, boundaries)(step)
+
+    def _stages(self) -> list[Stage]:
+        parts = zip(self.schedules, (0, *self.boundaries), strict=True)
+        return [stage for child, start in parts for stage in stages_of(child, start)]
 
 
 class Warmup(Schedule):
@@ -70,6 +74,9 @@ class Warmup(Schedule):
 
         return optax.join_schedules([rising, self.schedule], [self.steps])(step)
 
+    def _stages(self) -> list[Stage]:
+        return [Stage(0, self.curve), *stages_of(self.schedule, self.steps)]
+
 
 class Cooldown(Schedule):
     """`schedule` until `start_step`, then a curve from its value there to `end_value`.
@@ -97,6 +104,10 @@ class Cooldown(Schedule):
             return glide(step, stop=self.steps, begin=begin, end=end, curve=self.curve)
 
         return optax.join_schedules([self.schedule, falling], [self.start_step])(step)
+
+    def _stages(self) -> list[Stage]:
+        start, end = self.start_step, self.start_step + self.steps
+        return [*stages_of(self.schedule), Stage(start, self.curve), Stage(end, HOLD)]
 
 
 def _check_geometric_handover(combinator: Warmup | Cooldown, fault: str) -> None:

@@ -1,6 +1,7 @@
 """A schedule written phase by phase."""
 
 import dataclasses
+import itertools
 from collections.abc import Sequence
 from typing import Annotated, Any
 
@@ -18,7 +19,7 @@ from jaxsched._core.numbers import Count, SignedValue
 from jaxsched._core.operands import or_else
 from jaxsched._core.position import Position
 from jaxsched._core.record import Record
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import HOLD, Schedule, Stage
 from jaxsched._core.search import count_passed
 
 
@@ -82,3 +83,9 @@ class Phases(Schedule):
         moving = glide(step, start=start, stop=stop, begin=begin, end=end, curve=table.curve[now])
         has_end_value, _ = table.end_value
         return jnp.where(has_end_value[now], moving, begin)
+
+    def _stages(self) -> list[Stage]:
+        starts = itertools.accumulate((phase.steps for phase in self.phases), initial=0)
+        curves = [HOLD if phase.end_value is None else phase.curve for phase in self.phases]
+        jumps = [False, *(not phase.steps for phase in self.phases)]
+        return list(map(Stage, starts, [*curves, HOLD], jumps))

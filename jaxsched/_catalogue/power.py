@@ -12,7 +12,7 @@ from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Count, PositiveCount, PositiveValue, Value
 from jaxsched._core.operands import or_else
 from jaxsched._core.position import Position, gap, to_float
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import Schedule, Stage
 
 
 class WarmupPolynomial(WarmedUpRun):
@@ -30,6 +30,9 @@ class WarmupPolynomial(WarmedUpRun):
         distance, from_start = progress(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - distance, distance)
         return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
+
+    def _stages(self) -> list[Stage]:
+        return self._run_of("polynomial")
 
 
 class PolynomialCycles(Schedule):
@@ -53,6 +56,10 @@ class PolynomialCycles(Schedule):
         left = ahead / (to_float(step) + ahead)
         return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
 
+    def _stages(self) -> list[Stage]:
+        later = Stage(self.period_steps, "polynomial cycles", jump=True, period=self.period_steps)
+        return [Stage(0, "polynomial"), later]
+
 
 class PowerLaw(WarmedUp):
     """A linear warmup, then `peak_value * (1 + t / timescale)**-power`, down to `min_value`.
@@ -71,6 +78,9 @@ class PowerLaw(WarmedUp):
         elapsed = at_least(gap(step, self.warmup_steps), 0)
         factor = (1 + elapsed / to_float(self.timescale)) ** -self.power
         return at_least(self.peak_value * factor, self.min_value)
+
+    def _stages(self) -> list[Stage]:
+        return self._warmup_then("power law")
 
 
 class InverseSqrt(WarmedUp):
@@ -97,6 +107,9 @@ class InverseSqrt(WarmedUp):
         root = jnp.sqrt(1 + elapsed / jnp.where(timescale > 0, timescale, 1))
         return jnp.where(timescale > 0, at_least(self.peak_value / root, self.min_value), jnp.nan)
 
+    def _stages(self) -> list[Stage]:
+        return self._warmup_then("inverse sqrt")
+
 
 class Noam(Schedule):
     """The Transformer's schedule: a linear warmup, then the inverse square root of the step.
@@ -121,6 +134,9 @@ class Noam(Schedule):
         shape: jax.Array = n / later / jnp.sqrt(later)
         value = self.scale / jnp.sqrt(self.d_model) * shape
         return at_most(value, or_else(self.max_value, value))
+
+    def _stages(self) -> list[Stage]:
+        return [Stage(0, "linear"), Stage(self.warmup_steps - self.offset, "inverse sqrt")]
 
 
 def _power_of_rest(left: jax.Array, power: Any) -> jax.Array:

@@ -10,6 +10,7 @@ from jaxsched._core.curves import blend, glide
 from jaxsched._core.numbers import PositiveCount, PositiveRate, Rate, Value
 from jaxsched._core.operands import log_of
 from jaxsched._core.position import Position, carry, pick, to_float
+from jaxsched._core.schedule import Stage
 
 
 class CosineRestarts(WarmedUp):
@@ -41,6 +42,11 @@ class CosineRestarts(WarmedUp):
         height = jnp.exp(cycle * log_of(self.peak_decay))
         top = blend(self.end_value, self.peak_value, height)
         return glide(offset, stop=length, begin=top, end=self.end_value, curve="cosine")
+
+    def _stages(self) -> list[Stage]:
+        restart = self.warmup_steps + self.period_steps
+        later = Stage(restart, "cosine restarts", jump=True, period=self.period_steps)
+        return [*self._warmup_then("cosine"), later]
 
 
 def _even_cycle(

@@ -1,12 +1,15 @@
 """Combinators that change which step a schedule sees."""
 
 import dataclasses
+import math
 from typing import Any
+
+import numpy as np
 
 from jaxsched._catalogue.rules import check_length, length_of
 from jaxsched._core.numbers import Boundaries, PositiveCount, PositiveCounts, SignedCount
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import Schedule, ScheduleLike
+from jaxsched._core.schedule import HOLD, Schedule, ScheduleLike, Stage, stages_of
 from jaxsched._core.search import count_passed
 
 
@@ -24,6 +27,14 @@ class ByEpoch(Schedule):
     def _exact_formula(self, step: Position) -> Any:
         epoch, _ = divmod(step, self.steps_per_epoch)
         return self.schedule(epoch)
+
+    def _stages(self) -> list[Stage]:
+        def in_steps(stage: Stage) -> Stage:
+            epochs = 0 if stage.curve == HOLD else max(stage.period, 1)
+            start, period = (n * self.steps_per_epoch for n in (math.ceil(stage.start), epochs))
+            return stage.named("{} by epoch")._replace(start=start, period=period)
+
+        return list(map(in_steps, stages_of(self.schedule)))
 
 
 class ByExamples(Schedule):
@@ -51,6 +62,19 @@ class ByExamples(Schedule):
         phase = count_passed(step, boundaries)
         return self.schedule(taken_before[phase] + (step - starts[phase]) * sizes[phase])
 
+    def _stages(self) -> list[Stage]:
+        sizes, starts = np.array(self.batch_sizes, float), np.array((0, *self.boundaries), float)
+        taken_before = np.append(0, np.cumsum(np.diff(starts) * sizes[:-1]))
+
+        def in_steps(stage: Stage) -> Stage:
+            i = np.searchsorted(taken_before, stage.start, side="right") - 1
+            start = starts[i] + (stage.start - taken_before[i]) / sizes[i]
+            return stage.named("{} by examples")._replace(
+                start=start, period=stage.period / sizes[i]
+            )
+
+        return list(map(in_steps, stages_of(self.schedule)))
+
 
 class Repeat(Schedule):
     """`schedule(step % period_steps)`.
@@ -65,6 +89,10 @@ class Repeat(Schedule):
     def _exact_formula(self, step: Position) -> Any:
         _, offset = divmod(step, self.period_steps)
         return self.schedule(offset)
+
+    def _stages(self) -> list[Stage]:
+        later = Stage(self.period_steps, "repeats", jump=True, period=self.period_steps)
+        return [*stages_of(self.schedule), later]
 
 
 class Shift(Schedule):
@@ -81,3 +109,6 @@ class Shift(Schedule):
 
     def _exact_formula(self, step: Position) -> Any:
         return self.schedule((step + self.steps).at_least_zero())
+
+    def _stages(self) -> list[Stage]:
+        return [Stage(0, HOLD), *stages_of(self.schedule, -self.steps)]

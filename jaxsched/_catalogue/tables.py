@@ -10,7 +10,7 @@ from jaxsched._core.curves import Curve, glide
 from jaxsched._core.numbers import Boundaries, SignedValue, SignedValues, Value, Values
 from jaxsched._core.operands import chosen
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import HOLD, Schedule, Stage
 from jaxsched._core.search import count_passed
 
 
@@ -44,6 +44,12 @@ class ManualStep(Schedule):
         first = jnp.where(chosen(self.warmup).index == 1, rising, self.init_value)
         passed = count_passed(step, after, strictly=True)
         return jnp.where(passed == 0, first, values[passed - 1])
+
+    def _stages(self) -> list[Stage]:
+        stairs = [Stage(int(after) + 1, HOLD, jump=True) for after in self.after_steps]
+        if self.warmup:
+            return [Stage(0, "linear"), Stage(self.after_steps[0], HOLD), *stairs[1:]]
+        return [Stage(0, HOLD), *stairs]
 
 
 class Piecewise(Schedule):
@@ -83,3 +89,9 @@ class Piecewise(Schedule):
             return glide(step, start=start, stop=stop, begin=begin, end=end, curve=curve)
 
         return chosen(self.curve).select(along)
+
+    def _stages(self) -> list[Stage]:
+        knots = (0, *self.boundaries)
+        if self.curve == "step":
+            return [Stage(knot, HOLD, jump=True) for knot in knots]
+        return [*(Stage(knot, self.curve) for knot in knots), Stage(knots[-1], HOLD)]

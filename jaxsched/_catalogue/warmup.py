@@ -9,7 +9,7 @@ from jaxsched._catalogue.rules import check_geometric
 from jaxsched._core.curves import Curve, glide
 from jaxsched._core.numbers import Count, Value
 from jaxsched._core.position import Position, pick
-from jaxsched._core.schedule import Schedule
+from jaxsched._core.schedule import HOLD, Schedule, Stage
 
 
 class WarmedUp(Schedule, internal=True):
@@ -27,6 +27,9 @@ class WarmedUp(Schedule, internal=True):
     def _after_warmup(self, step: Position) -> Any:
         """The value from the end of the warmup on. It must be finite during the warmup too."""
 
+    def _warmup_then(self, curve: str, period: Any = 0) -> list[Stage]:
+        return [Stage(0, "linear"), Stage(self.warmup_steps, curve, period=period)]
+
 
 class WarmupConstant(WarmedUp):
     """A linear warmup, then `peak_value` for ever.
@@ -37,6 +40,9 @@ class WarmupConstant(WarmedUp):
 
     def _after_warmup(self, step: Position) -> Any:
         return self.peak_value
+
+    def _stages(self) -> list[Stage]:
+        return self._warmup_then(HOLD)
 
 
 class WarmedUpRun(WarmedUp, internal=True):
@@ -49,6 +55,9 @@ class WarmedUpRun(WarmedUp, internal=True):
         begin, end = self.peak_value, self.end_value
         return glide(step, start=start, stop=self.total_steps, begin=begin, end=end, curve=curve)
 
+    def _run_of(self, curve: str) -> list[Stage]:
+        return [*self._warmup_then(curve), Stage(max(self.warmup_steps, self.total_steps), HOLD)]
+
 
 class WarmupLinear(WarmedUpRun):
     """A linear warmup, then a line to `end_value` at `total_steps`.
@@ -59,6 +68,9 @@ class WarmupLinear(WarmedUpRun):
 
     def _after_warmup(self, step: Position) -> Any:
         return self._decay(step, self.warmup_steps, "linear")
+
+    def _stages(self) -> list[Stage]:
+        return self._run_of("linear")
 
 
 class WarmupCosine(WarmedUpRun):
@@ -73,6 +85,9 @@ class WarmupCosine(WarmedUpRun):
 
     def _after_warmup(self, step: Position) -> Any:
         return self._decay(step, self.warmup_steps, "cosine")
+
+    def _stages(self) -> list[Stage]:
+        return self._run_of("cosine")
 
 
 class WarmupStableDecay(WarmedUpRun):
@@ -94,3 +109,8 @@ class WarmupStableDecay(WarmedUpRun):
         start = Position.of(self.total_steps) - self.decay_steps
         start = pick(start < self.warmup_steps, self.warmup_steps, start)
         return self._decay(step, start, self.curve)
+
+    def _stages(self) -> list[Stage]:
+        *rise, end = self._run_of(HOLD)
+        start = max(self.warmup_steps, self.total_steps - self.decay_steps)
+        return [*rise, Stage(start, self.curve), end]
