@@ -1,0 +1,39 @@
+"""The arguments that all reports share."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jaxsched._catalogue.joins import Join
+from jaxsched._core.errors import brief
+from jaxsched._core.kinds import is_traced
+from jaxsched._core.numbers import is_real
+from jaxsched._core.schedule import Schedule
+from jaxsched._report.probing import LONGEST_RUN
+from jaxsched._sweeps.batch import batch_size
+
+
+def as_schedule(given: Any, caller: str) -> Schedule:
+    """A concrete schedule or batch. A plain function of the step becomes a schedule."""
+    if isinstance(given, type) or not callable(given):
+        raise TypeError(f"{caller}: {brief(given)} is not a schedule or a function of the step.")
+    if not isinstance(given, Schedule):
+        return Join([given], boundaries=[])
+    if is_traced(given):
+        raise TypeError(f"{caller}: the schedule is traced. Call {caller} outside jit and vmap.")
+    return given if batch_size(given) else given._resolved()  # type: ignore[return-value]
+
+
+def as_total_steps(given: Any, caller: str) -> int | None:
+    if given is None:
+        return None
+    if not is_real(given) or np.ndim(given) or is_traced(given):
+        raise TypeError(f"{caller}: total_steps={brief(given)} is not a number: give a count.")
+    number = given.item() if hasattr(given, "item") else given
+    if not 1 <= number <= LONGEST_RUN:
+        raise ValueError(
+            f"{caller}: total_steps={brief(number)} is not the length of a run:"
+            " give a count from 1 to 2**53."
+        )
+    return math.ceil(number)

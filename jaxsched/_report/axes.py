@@ -1,0 +1,73 @@
+"""What the pictures share: matplotlib's axes, colours and legends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from jaxsched._core.errors import brief
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+DISTINCT_COLOURS = 10  # in matplotlib's default cycle
+_LONGEST_LEGEND = 16
+
+
+def axes_for(given: Any, count: int) -> list[Axes]:
+    """The caller's axes, or as many new ones side by side."""
+    try:
+        import matplotlib.axes
+    except ImportError as error:
+        raise ImportError(
+            "plot needs matplotlib. Install it with: pip install matplotlib"
+        ) from error
+    if given is None:
+        from matplotlib import pyplot
+
+        across = min(count, 3)
+        down = -(-count // across)
+        size = (7.5, 4) if count == 1 else (5 * across, 3.8 * down)
+        figure = pyplot.figure(figsize=size, layout="constrained")
+        axes = [figure.add_subplot(down, across, index + 1) for index in range(count)]
+        for ax in axes:
+            ax.grid(alpha=0.25)
+            ax.spines[["top", "right"]].set_visible(False)
+        return axes
+    axes = list(np.ravel(given))
+    if len(axes) != count or not all(isinstance(ax, matplotlib.axes.Axes) for ax in axes):
+        wanted = "one matplotlib Axes" if count == 1 else f"{count} matplotlib Axes, one a result"
+        raise TypeError(f"plot: ax={brief(given)} does not fit: give {wanted}.")
+    return axes
+
+
+def colours_for(count: int) -> list[Any]:
+    """None, for the axes' own cycle, unless that would give two lines the same colour."""
+    from matplotlib import colormaps
+
+    if count <= DISTINCT_COLOURS:
+        return [None] * count
+    return list(colormaps["viridis"](np.linspace(0, 0.92, count)))
+
+
+def literal(text: object) -> str:
+    """Text that matplotlib does not read as mathematics."""
+    return str(text).replace("$", r"\$")
+
+
+def add_legend(ax: Axes, lines: Sequence[Any]) -> None:
+    """Label these lines, after whatever the axes already had a label for."""
+    # Listed by hand, because matplotlib would drop a label that starts with an underscore.
+    handles = list(dict.fromkeys([*ax.get_legend_handles_labels()[0], *lines]))
+    title = None
+    if len(handles) > _LONGEST_LEGEND:
+        title = f"{_LONGEST_LEGEND} of {len(handles):,} lines"
+        handles = [handles[round(i)] for i in np.linspace(0, len(handles) - 1, _LONGEST_LEGEND)]
+    beside = len(handles) > 6 and len(ax.figure.axes) == 1 and ax.figure.get_constrained_layout()
+    place: dict[str, Any] = (
+        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
+    )
+    labels = [str(handle.get_label()) for handle in handles]
+    ax.legend(handles, labels, title=title, fontsize="small", frameon=not beside, **place)

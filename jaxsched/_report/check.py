@@ -1,0 +1,71 @@
+"""Looking for the mistakes that otherwise show only after the run."""
+
+import dataclasses
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from jaxsched._core.schedule import Schedule
+from jaxsched._report import wording
+from jaxsched._report.arguments import as_schedule, as_total_steps
+from jaxsched._report.extent import Extent
+from jaxsched._report.finding import Finding
+from jaxsched._report.jumps import unexpected_jumps
+from jaxsched._report.survey import Survey
+from jaxsched._report.timing import ends_early, idles
+from jaxsched._sweeps.batch import batch_size
+
+
+def check(
+    schedule: Schedule | Callable[[Any], Any], total_steps: float | None = None
+) -> list[Finding]:
+    """The likely mistakes in a run of `total_steps`, each with `.steps` and `.message`.
+
+    It finds a run that ends before the peak or well before the decay does, or that idles at zero
+    or at a floor; an unexpected jump; and a negative or non-finite value. `total_steps` defaults
+    to the schedule's field of that name. Without either, only jumps and values are checked. In a
+    batch, every schedule is checked.
+
+    >>> schedule = js.WarmupCosine(peak_value=3e-4, warmup_steps=100, total_steps=900)
+    >>> js.check(schedule, total_steps=900)
+    []
+    >>> [finding.steps for finding in js.check(schedule, total_steps=1000)]
+    [(900, 999)]
+    """
+    schedule, total_steps = as_schedule(schedule, "check"), as_total_steps(total_steps, "check")
+    if not batch_size(schedule):
+        return _check_one(schedule, total_steps)
+    return [
+        dataclasses.replace(finding, message=f"{label}: {finding.message}")
+        for label, run in wording.labelled_runs(schedule)
+        for finding in _check_one(run, total_steps)
+    ]
+
+
+def _check_one(schedule: Schedule, total_steps: int | None) -> list[Finding]:
+    extent = Extent.of(schedule)
+    total_steps = total_steps or extent.own_steps
+    survey = Survey.of(schedule, total_steps or extent.shown_steps)
+    findings = list(_bad_values(survey))
+    if total_steps and not findings:  # peaks and floors mean little among values like those
+        findings += [*ends_early(survey, extent), *idles(survey, extent)]
+    return sorted([*findings, *unexpected_jumps(survey)], key=lambda finding: finding.steps)
+
+
+def _bad_values(survey: Survey) -> Iterator[Finding]:
+    if (flagged := np.isnan(survey.values)).any():
+        span = survey.span_of(flagged, np.isnan)
+        yield Finding(
+            span,
+            f"The value is not finite {wording.span(*span)}. Look for a division by zero, an"
+            " overflow, or a root or logarithm of a negative number.",
+        )
+    if (flagged := survey.values < 0).any():
+        span = survey.span_of(flagged, lambda values: values < 0)
+        yield Finding(
+            span,
+            f"The value is negative {wording.span(*span)}, down to"
+            f" {wording.rate(survey.extreme(sign=-1)[1])}, which climbs the loss. End the decay"
+            " at 0, or use Clip(schedule, min_value=0).",
+        )

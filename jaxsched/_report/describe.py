@@ -1,0 +1,94 @@
+"""A schedule's phases in words."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, Self
+
+from jaxsched._core.schedule import Schedule
+from jaxsched._report import wording
+from jaxsched._report.arguments import as_schedule, as_total_steps
+from jaxsched._report.extent import Extent
+from jaxsched._report.segments import Segment, find_segments
+from jaxsched._report.survey import Survey
+from jaxsched._report.terminal import draw_chart
+from jaxsched._sweeps.batch import batch_size
+
+_MOST_ROWS = 24
+
+
+class Description(str):
+    """Text that shows as itself at a prompt, and knows the run that it is about."""
+
+    _survey: Survey
+
+    @classmethod
+    def of(cls, survey: Survey, extent: Extent) -> Self:
+        text = cls("\n".join([*_table(find_segments(survey)), "", *_summary(survey, extent)]))
+        text._survey = survey
+        return text
+
+    @property
+    def total_steps(self) -> int:
+        """The length of the run that is described."""
+        return self._survey.total_steps
+
+    def chart(self, width: int = 72, *, plain: bool = False) -> str:
+        """The run drawn in characters; with `plain`, in ASCII only."""
+        return draw_chart(self._survey, width, plain=plain)
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return str, (str(self),)  # a log entry should not carry the schedule along
+
+
+def describe(
+    schedule: Schedule | Callable[[Any], Any], total_steps: float | None = None
+) -> Description:
+    """A table of the phases in a run of `total_steps`, with the peak and the summed rate.
+
+    Without `total_steps`, the run is as long as the schedule suggests. The result is a `str`.
+
+    >>> js.describe(js.WarmupCosine(peak_value=3e-4, warmup_steps=100, total_steps=1000))
+    steps         phase   curve   from    to
+    0 to 100      warmup  linear  0       0.0003
+    100 to 1,000  decay   cosine  0.0003  0
+    <BLANKLINE>
+    Peak: 0.0003 at step 100.
+    Summed rate over 1,000 steps: 0.15.
+    From step 1,000 on, the value is 0.
+    """
+    schedule = as_schedule(schedule, "describe")
+    if size := batch_size(schedule):
+        raise ValueError(
+            f"describe: this is a batch of {size} schedules, not one."
+            " Describe each of jaxsched.unstack(batch), or see them all with jaxsched.plot(batch)."
+        )
+    total_steps, extent = as_total_steps(total_steps, "describe"), Extent.of(schedule)
+    return Description.of(Survey.of(schedule, total_steps or extent.shown_steps), extent)
+
+
+def _table(segments: list[Segment]) -> list[str]:
+    rows, warming = [["steps", "phase", "curve", "from", "to"]], True
+    for part in segments:
+        warming &= part.trend in ("rise", "hold")
+        phase = "warmup" if warming and part.trend == "rise" else part.trend
+        values = map(wording.rate, (part.begin, part.end))
+        rows.append([f"{part.start:,} to {part.stop:,}", phase, part.curve, *values])
+    if len(segments) > _MOST_ROWS:
+        half = _MOST_ROWS // 2
+        rows[1 + half : -half] = [[f"({len(segments) - 2 * half:,} more)", "", "", "", ""]]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+
+
+def _summary(survey: Survey, extent: Extent) -> Iterator[str]:
+    total, (step, peak) = survey.total_steps, survey.extreme()
+    yield f"Peak: {wording.rate(peak)} at step {step:,}."
+    summed = survey.summed(survey.values)
+    amount = wording.rate(summed) if len(survey.steps) == total else f"about {summed:.3g}"
+    yield f"Summed rate over {wording.steps(total)}: {amount}."
+    if extent.end is None:
+        yield "The schedule has no set end."
+    else:
+        yield f"From step {extent.end:,} on, the value is {wording.rate(survey.at(extent.end))}."

@@ -1,0 +1,63 @@
+"""How a schedule shows itself in a notebook: its call and a small SVG, without matplotlib."""
+
+import html
+
+import numpy as np
+
+from jaxsched._core.schedule import Schedule
+from jaxsched._report import wording
+from jaxsched._report.arguments import as_schedule
+from jaxsched._report.extent import Extent
+from jaxsched._report.survey import Survey
+from jaxsched._sweeps.batch import batch_size
+
+_COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
+_LEFT, _TOP, _WIDTH, _HEIGHT = 70, 8, 320, 90
+
+
+def as_html(schedule: Schedule) -> str | None:
+    """None, which leaves the plain `repr`, for whatever has no values to draw."""
+    try:
+        picture = _picture(as_schedule(schedule, "display"))
+    except Exception:  # gradients, tracers, placeholders, a formula that is still being written
+        return None
+    call = html.escape(repr(schedule))
+    return f'<div><code style="white-space:pre-wrap">{call}</code><br>{picture}</div>'
+
+
+def _picture(schedule: Schedule) -> str:
+    size = batch_size(schedule)
+    rows = np.unique(np.linspace(0, (size or 1) - 1, len(_COLOURS)).round().astype(int))
+    shown = [schedule._item(int(row)) for row in rows] if size else [schedule]
+    total_steps = max(Extent.of(one).shown_steps for one in shown)
+    lines = [Survey.of(one, total_steps + 1).thinned(_WIDTH // 2) for one in shown]
+    everything = np.concatenate([values for _, values in lines])
+    low, high = (float(f.reduce(everything, initial=0)) for f in (np.fmin, np.fmax))
+
+    bottom, right = _TOP + _HEIGHT, _LEFT + _WIDTH
+    parts = [f'<path d="M{_LEFT - 3} {_TOP}V{bottom + 3}H{right}" fill="none" stroke="#888"/>']
+    for (steps, values), colour in zip(lines, _COLOURS, strict=False):
+        x = _LEFT + steps / total_steps * _WIDTH
+        y = bottom - (values - low) / (high - low or 1) * _HEIGHT
+        parts.append(f'<path d="{_path(x, y)}" fill="none" stroke="{colour}" stroke-width="1.5"/>')
+    note = f"{len(shown)} of {size:,} schedules, " if size and size > len(shown) else ""
+    for x_text, y_text, text in (
+        (_LEFT - 7, _TOP + 4, wording.rate(high)),
+        (_LEFT - 7, bottom + 4, wording.rate(low)),
+        (right, bottom + 17, note + wording.steps(total_steps)),
+    ):
+        parts.append(f'<text x="{x_text}" y="{y_text}" text-anchor="end">{text}</text>')
+    return (
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{right + 8}" height="{bottom + 22}"'
+        f' font-family="sans-serif" font-size="11" fill="currentColor">{"".join(parts)}</svg>'
+    )
+
+
+def _path(x: np.ndarray, y: np.ndarray) -> str:
+    """A line that breaks off where the values are not finite."""
+    commands = np.where(np.isnan(np.append(np.nan, y[:-1])), "M", "L")
+    points = zip(commands, x, y, strict=True)
+    moves = [f"{command}{a:.1f} {b:.1f}" for command, a, b in points if not np.isnan(b)]
+    return "".join(
+        move for move, before in zip(moves, ["", *moves], strict=False) if move != before
+    )

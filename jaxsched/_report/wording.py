@@ -1,0 +1,52 @@
+"""Numbers and labels as people read them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from jaxsched._core.errors import brief
+from jaxsched._core.schedule import Schedule
+from jaxsched._sweeps.batch import unstack
+from jaxsched._sweeps.table import varying_fields
+
+
+def rate(value: float) -> str:
+    return f"{value + 0.0:.4g}"  # adding 0.0 turns -0 into 0
+
+
+def share(fraction: float) -> str:
+    """A percentage that is 0% or 100% only if that is exact."""
+    if 0.99 < fraction < 1:
+        return "over 99%"
+    return "under 1%" if 0 < fraction < 0.01 else f"{fraction:.0%}"
+
+
+def steps(count: int) -> str:
+    return "1 step" if count == 1 else f"{count:,} steps"
+
+
+def span(first: int, last: int) -> str:
+    return f"at step {first:,}" if first == last else f"between steps {first:,} and {last:,}"
+
+
+def label(settings: Mapping[str, Any]) -> str:
+    """`WarmupCosine, peak_value=0.001`, without the fields that are None."""
+    return ", ".join(
+        str(value) if name == "type" else f"{name}={setting(value)}"
+        for name, value in settings.items()
+        if value is not None
+    )
+
+
+def setting(value: Any) -> str:
+    if isinstance(value, tuple):
+        return brief(list(value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def labelled_runs(batch: Schedule) -> list[tuple[str, Schedule]]:
+    """The schedules of a batch, each with the fields that set it apart."""
+    columns = varying_fields(batch).items()
+    return [
+        (label({name: values[row] for name, values in columns}) or f"run {row}", schedule)
+        for row, schedule in enumerate(unstack(batch))
+    ]
