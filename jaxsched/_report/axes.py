@@ -29,7 +29,7 @@ def axes_for(given: Any, count: int) -> list[Axes]:
 
         across = min(count, 3)
         down = -(-count // across)
-        size = (7.5, 4) if count == 1 else (5 * across, 3.8 * down)
+        size = (7, 4) if count == 1 else (4.5 * across, 3.8 * down)
         figure = pyplot.figure(figsize=size, layout="constrained")
         axes = [figure.add_subplot(down, across, index + 1) for index in range(count)]
         for ax in axes:
@@ -57,17 +57,19 @@ def literal(text: object) -> str:
     return str(text).replace("$", r"\$")
 
 
-def add_legend(ax: Axes, lines: Sequence[Any]) -> None:
+def add_legend(ax: Axes, lines: Sequence[Any], *, own_figure: bool) -> None:
     """Label these lines, after whatever the axes already had a label for."""
-    # Listed by hand, because matplotlib would drop a label that starts with an underscore.
+    # Passed as a list, because matplotlib would skip a label that starts with an underscore.
     handles = list(dict.fromkeys([*ax.get_legend_handles_labels()[0], *lines]))
-    title = None
+    style: dict[str, Any] = {"fontsize": "small", "loc": "best"}
     if len(handles) > _LONGEST_LEGEND:
-        title = f"{_LONGEST_LEGEND} of {len(handles):,} lines"
+        style["title"] = f"{_LONGEST_LEGEND} of {len(handles):,} lines"
         handles = [handles[round(i)] for i in np.linspace(0, len(handles) - 1, _LONGEST_LEGEND)]
-    beside = len(handles) > 6 and len(ax.figure.axes) == 1 and ax.figure.get_constrained_layout()
-    place: dict[str, Any] = (
-        {"loc": "upper left", "bbox_to_anchor": (1, 1)} if beside else {"loc": "best"}
-    )
     labels = [str(handle.get_label()) for handle in handles]
-    ax.legend(handles, labels, title=title, fontsize="small", frameon=not beside, **place)
+    if not own_figure or (len(handles) <= 6 and max(map(len, labels)) <= 50):
+        ax.legend(handles, labels, **style)
+        return
+    style |= {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+    legend = ax.legend(handles, labels, **style)
+    figure: Any = ax.figure
+    figure.set_figwidth(figure.get_figwidth() + legend.get_window_extent().width / figure.dpi)

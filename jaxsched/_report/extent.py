@@ -1,6 +1,7 @@
 """How far a schedule reaches, whatever the length of the run."""
 
 import dataclasses
+import functools
 import math
 from typing import Self
 
@@ -25,12 +26,12 @@ _WITHOUT_A_SCALE = 1000  # the steps shown of a schedule that suggests no length
 
 @dataclasses.dataclass(frozen=True)
 class Extent:
+    schedule: Schedule
     end: int | None  # where it is designed to finish and hold; a mere floor is no end
     planned: int  # the step by which all that happens only once has happened
     peak_by: int  # a step by which it has peaked, or 0 if it never does
     final_value: float | None  # what it holds in the end, be that only a floor
     own_steps: int | None  # its `total_steps` field
-    shown_steps: int  # the run to report on when none is given
 
     @classmethod
     def of(cls, schedule: Schedule) -> Self:
@@ -53,15 +54,19 @@ class Extent:
 
         own = getattr(schedule, "total_steps", None) if "total_steps" in schedule._fields else None
         own_steps = math.ceil(own) if own and 1 <= own <= LONGEST_RUN else None
-        if end is None:
-            cycles = math.ceil(last.start + 4 * last.period)
-            shown = max(_telling_length(steps, values, last.start), cycles)
-        else:
-            shown = _length_with_end(schedule, end)
         final_value = None if settled is None else float(values[-1])
-        return cls(
-            end, planned, peak_by, final_value, own_steps, own_steps or min(shown, LONGEST_RUN)
-        )
+        return cls(schedule, end, planned, peak_by, final_value, own_steps)
+
+    @functools.cached_property
+    def shown_steps(self) -> int:
+        """The run to report on when none is given."""
+        if self.own_steps:
+            return self.own_steps
+        if self.end is not None:
+            return min(_length_with_end(self.schedule, self.end), LONGEST_RUN)
+        last = whole_stages(self.schedule)[-1]
+        cycles = math.ceil(last.start + 4 * last.period)
+        return min(max(_telling_length(self.schedule, last.start), cycles), LONGEST_RUN)
 
 
 def _settling_step(schedule: Schedule, steps: np.ndarray, values: np.ndarray) -> int | None:
@@ -95,10 +100,10 @@ def _length_with_end(schedule: Schedule, end: int) -> int:
     return 2 * end if survey.at(end) >= survey.extreme()[1] else end
 
 
-def _telling_length(steps: np.ndarray, values: np.ndarray, last_start: int) -> int:
+def _telling_length(schedule: Schedule, last_start: int) -> int:
     """A round number of steps in which an endless decay does nine tenths of its fall."""
-    later = steps >= last_start
-    steps, values = steps[later], values[later]
+    steps = np.append(last_start, _FAR[last_start < _FAR])
+    values = values_at(schedule, steps)
     top = highest(values)
     low = np.fmin.reduce(values[top:])
     (fallen,) = np.nonzero(values[top:] < low + 0.1 * (values[top] - low))

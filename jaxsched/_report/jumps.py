@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsched._core.schedule import HOLD, stage_at
 from jaxsched._report.finding import Finding
-from jaxsched._report.probing import grain
+from jaxsched._report.probing import ROUNDING
 from jaxsched._report.survey import Survey
 from jaxsched._report.wording import rate
 
@@ -38,8 +38,13 @@ def unexpected_jumps(survey: Survey) -> Iterator[Finding]:
         yield Finding((rest[0] - 1, rest[-1]), f"{message} Make the phases meet there too.")
 
 
+def _margin(step: int) -> float:
+    """How far a jump can lie from its boundary: token counts and users' steps are float32."""
+    return max(step * ROUNDING, 1)
+
+
 def _is_declared(survey: Survey, step: int) -> bool:
-    margin = float(grain(step))
+    margin = _margin(step)
     before, nearest = (stage_at(survey.stages, step + side * margin) for side in (-1, 1))
     one_step_curve = before.curve not in (HOLD, None) and before.start == step - 1
     at_its_start = [s for s in (before, stage_at(survey.stages, step), nearest) if s.jump]
@@ -52,7 +57,7 @@ def _is_declared(survey: Survey, step: int) -> bool:
 
 def _is_stair_or_restart(survey: Survey, edges: list[int], step: int) -> bool:
     """Judged by the values on either side, as far as the next jump or stage."""
-    margin = float(grain(step))
+    margin = _margin(step)
     start = edges[max(bisect.bisect_right(edges, step - margin) - 1, 0)]
     stop = edges[min(bisect.bisect_left(edges, step + margin), len(edges) - 1)]
     (_, before), (_, after) = survey.between(start, step), survey.between(step, stop)

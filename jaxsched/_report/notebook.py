@@ -22,7 +22,7 @@ def as_html(schedule: Schedule) -> str | None:
     except Exception:  # gradients, tracers, placeholders, a formula that is still being written
         return None
     call = html.escape(repr(schedule))
-    return f'<div><code style="white-space:pre-wrap">{call}</code><br>{picture}</div>'
+    return f'<div><code style="white-space:pre-wrap">{call}</code><br/>{picture}</div>'
 
 
 def _picture(schedule: Schedule) -> str:

@@ -66,7 +66,7 @@ def plot(
         if ax is None:
             _leave_out_the_depths(axes, points)
     if len(lines) > 1 or isinstance(schedules[0], Mapping):
-        add_legend(axes, drawn)
+        add_legend(axes, drawn, own_figure=ax is None)
     return axes
 
 
@@ -100,7 +100,7 @@ def _named(arguments: tuple[Any, ...]) -> Iterator[tuple[str | None, Schedule]]:
 
 def _leave_out_the_depths(axes: Axes, points: list[tuple[np.ndarray, np.ndarray]]) -> None:
     """The last steps of a long decay to 0 span many decades, which would flatten all the rest."""
-    seen = np.concatenate([np.interp(np.linspace(0, x[-1], 101), x, y) for x, y in points])
+    seen = np.concatenate([np.interp(np.linspace(0, x[-1], 101)[1:-1], x, y) for x, y in points])
     top = max(np.fmax.reduce(values, initial=0) for _, values in points)
     bottom = seen[seen > 0].min(initial=top * 1e-3) / 2
     if axes.get_ylim()[0] < bottom / 10:

@@ -11,6 +11,7 @@ from jaxsched._core.schedule import Schedule, Stage, in_order, stages_of
 
 LONGEST_RUN = 2**53  # float64 holds every step up to here
 BLOCK = 4096  # every call has this many steps, so that a schedule compiles once
+ROUNDING = 2.0**-20  # how far, relatively, a few float32 operations can move a boundary
 
 
 def values_at(schedule: Schedule, steps: Any) -> np.ndarray:
@@ -33,7 +34,7 @@ def whole_stages(schedule: Schedule) -> list[Stage]:
 
 def grain(step: Any) -> Any:
     """The distance at which steps surely differ: from 2**31 on, they have float32's precision."""
-    return np.where(np.less(step, EXACT_BELOW), 1, np.ceil(np.multiply(step, 2.0**-22)))
+    return np.where(np.less(step, EXACT_BELOW), 1, np.ceil(np.multiply(step, ROUNDING)))
 
 
 def first_step(

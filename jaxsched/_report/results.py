@@ -20,12 +20,13 @@ Run = dict[str, Any]  # the settings that set a run apart
 
 
 def plot_results(batch: Any, results: Any, *, log: bool, ax: Any) -> Any:
-    runs = tabulate(batch, {})
+    runs = wording.telling(tabulate(batch, {}))
     named = _arrays(results, len(runs))
     axes = axes_for(ax, len(named))
     for panel, (name, values) in zip(axes, named, strict=True):
         draw = _draw_scores if values.ndim == 1 else _draw_curves
-        draw(panel, runs, values)
+        if lines := draw(panel, runs, values):
+            add_legend(panel, lines, own_figure=ax is None)
         panel.set_ylabel(literal(name))
         if log:
             panel.set_yscale("log")
@@ -55,16 +56,17 @@ def _labels(runs: list[Run]) -> list[str]:
     return [literal(wording.label(run) or f"run {row}") for row, run in enumerate(runs)]
 
 
-def _draw_curves(ax: Axes, runs: list[Run], curves: np.ndarray) -> None:
+def _draw_curves(ax: Axes, runs: list[Run], curves: np.ndarray) -> list[Any]:
+    """Like the functions below, it returns the lines that belong in the legend."""
     lines = []
     for label, curve, colour in zip(_labels(runs), curves, colours_for(len(runs)), strict=True):
         note = "" if np.isfinite(curve).all() else " (not finite)"
         lines += ax.plot(curve, label=label + note, color=colour, linewidth=1.2)
     ax.set_xlabel("index in the curve")
-    add_legend(ax, lines)
+    return lines
 
 
-def _draw_scores(ax: Axes, runs: list[Run], scores: np.ndarray) -> None:
+def _draw_scores(ax: Axes, runs: list[Run], scores: np.ndarray) -> list[Any]:
     """Against the numeric field with the most values, in one line for each setting of the rest."""
     numeric = [name for name in runs[0] if all(type(run[name]) in (int, float) for run in runs)]
     across = max(numeric, key=lambda name: len({run[name] for run in runs}), default=None)
@@ -73,7 +75,9 @@ def _draw_scores(ax: Axes, runs: list[Run], scores: np.ndarray) -> None:
         places = list(dict.fromkeys(labels))
         x = np.array([places.index(label) for label in labels], np.float64)
         ax.plot(x, scores, "o")
-        ax.set_xticks(range(len(places)), places, rotation=20, horizontalalignment="right")
+        ticks = [place.replace(", ", "\n") for place in places]
+        ax.set_xticks(range(len(ticks)), ticks, fontsize="small", rotation=90 * (len(ticks) > 4))
+        ax.set_xlim(-0.5, len(ticks) - 0.5)
         lines = []
     else:
         x = np.array([run[across] for run in runs], np.float64)
@@ -81,16 +85,17 @@ def _draw_scores(ax: Axes, runs: list[Run], scores: np.ndarray) -> None:
         lines = _draw_groups(ax, x, scores, [wording.label(run) for run in rest])
         ax.set_xlabel(literal(across))
         if x.min() > 0 and x.max() >= 10 * x.min():
-            ax.set_xscale("log")
+            ax.set_xscale("log", subs=[3])
+            if x.max() < 1000 * x.min():  # the powers of ten alone may leave a single label
+                ax.xaxis.set_major_formatter("{x:g}")
+                ax.xaxis.set_minor_formatter("{x:g}")
     if (failed := ~np.isfinite(scores)).any():  # left out, a run that diverged would go unnoticed
         top: dict[str, Any] = {"transform": ax.get_xaxis_transform(), "clip_on": False}
         lines += ax.plot(x[failed], np.ones(failed.sum()), "rx", label="not finite", **top)
-    if lines:
-        add_legend(ax, lines)
+    return lines
 
 
 def _draw_groups(ax: Axes, x: np.ndarray, scores: np.ndarray, labels: list[str]) -> list[Any]:
-    """Returns the lines that have a label."""
     groups = collections.defaultdict(list)
     for row in np.argsort(x, kind="stable"):
         groups[labels[row]].append(row)

@@ -98,7 +98,8 @@ def _at_zero(run: Survey) -> Finding | None:
     if fraction <= _AT_ZERO:
         return None
     first, last = run.span_of(idle, lambda values: values <= limit)
-    nearly = " or under a millionth of the peak" if run.values[idle].any() else ""
+    is_exact = run.summed((run.values == 0).astype(float)) >= 0.99 * fraction * run.total_steps
+    nearly = "" if is_exact else " or under a millionth of the peak"
     return Finding(
         (first, last),
         f"The value is 0{nearly} for {share(fraction)} of the run, {span(first, last)}, so nothing"

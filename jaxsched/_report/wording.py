@@ -40,13 +40,28 @@ def label(settings: Mapping[str, Any]) -> str:
 def setting(value: Any) -> str:
     if isinstance(value, tuple):
         return brief(list(value))
-    return f"{value:g}" if isinstance(value, float) else str(value)
+    is_round = type(value) is int and value % 1_000_000 == 0 and float(f"{value:g}") == value
+    return f"{value:g}" if isinstance(value, float) or is_round else str(value)
+
+
+def telling(runs: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """The settings of each run, without those that only follow from its class."""
+    types = [name for name in runs[0] if name.rpartition(".")[2] == "type"]
+    classes = [tuple(run[name] for name in types) for run in runs]
+
+    def tells(name: str) -> bool:
+        return len({(cls, run[name]) for cls, run in zip(classes, runs, strict=True)}) > len(
+            set(classes)
+        )
+
+    names = [name for name in runs[0] if name in types or tells(name)]
+    return [{name: run[name] for name in names} for run in runs]
 
 
 def labelled_runs(batch: Schedule) -> list[tuple[str, Schedule]]:
     """The schedules of a batch, each with the fields that set it apart."""
-    columns = varying_fields(batch).items()
-    return [
-        (label({name: values[row] for name, values in columns}) or f"run {row}", schedule)
-        for row, schedule in enumerate(unstack(batch))
-    ]
+    schedules, columns = unstack(batch), varying_fields(batch).items()
+    runs = telling(
+        [{name: values[row] for name, values in columns} for row in range(len(schedules))]
+    )
+    return [(label(run) or f"run {row}", schedules[row]) for row, run in enumerate(runs)]

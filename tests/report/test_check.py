@@ -1,0 +1,176 @@
+import jax.numpy as jnp
+import optax
+import pytest
+
+import jaxsched as js
+from jaxsched._core.numbers import Steps
+from tests.catalogue.cases import ORDINARY
+from tests.report.custom import HalvedEvery, SquareOf, Trapezoid
+
+COSINE = js.WarmupCosine(peak_value=1, warmup_steps=100, total_steps=1000, end_value=0.1)
+FALL = js.Ramp(init_value=1, end_value=0.1, steps=500)
+STAIRS = js.Piecewise(init_value=1, boundaries=[300, 600], values=[0.1, 0.01])
+RESTARTS = js.CosineRestarts(peak_value=1, period_steps=100)
+FLOORED = js.ExponentialDecay(peak_value=1, decay_steps=100, decay_rate=0.5, min_value=0.125)
+
+
+def stretched(record, factor):
+    """The same shape over `factor` times the steps."""
+    if isinstance(record, js.ByEpoch):
+        return record.replace(steps_per_epoch=record.steps_per_epoch * factor)
+
+    def stretch(value, is_count):
+        if isinstance(value, tuple):
+            return [stretch(item, is_count) for item in value]
+        if isinstance(value, js.Schedule | js.Phase):
+            return stretched(value, factor)
+        return value * factor if is_count and value else value
+
+    return record.replace(
+        **{
+            name: stretch(getattr(record, name), isinstance(getattr(kind, "inner", kind), Steps))
+            for name, kind in ((name, field.kind) for name, field in record._fields.items())
+            if name != "batch_sizes"
+        }
+    )
+
+
+every_scale = pytest.mark.parametrize("factor", [1, 1_000_003, 100_000_000_003])
+
+
+@every_scale
+@pytest.mark.parametrize("schedule", ORDINARY.values(), ids=lambda case: type(case).__name__)
+def test_ordinary_uses_have_no_findings(schedule, factor):
+    schedule = stretched(schedule, factor)
+    assert js.check(schedule) == []
+    assert js.check(schedule, js.describe(schedule).total_steps) == []
+
+
+SOUND = {
+    "a few steps too many": (COSINE, 1040),
+    "a few steps too few": (COSINE, 950),
+    "stairs": (STAIRS, 1000),
+    "stairs that rise": (STAIRS.replace(values=[2, 3]), 1000),
+    "joined stairs": (js.Join([js.Constant(1), js.Constant(0.1)], boundaries=[500]), 1000),
+    "restarts cut short": (RESTARTS, 1050),
+    "joined restarts": (js.Join([FALL.replace(curve="cosine")] * 2, boundaries=[500]), 1000),
+    "an endless decay": (FLOORED, 50),
+    "a plateau": (js.WarmupConstant(peak_value=1, warmup_steps=10), 10_000),
+    "own class": (Trapezoid(warmup_steps=10, length=1000), 1000),
+    "own stairs": (HalvedEvery(every=100), 1000),
+    "own combinator": (SquareOf(RESTARTS), 1000),
+    "own combinator of stairs": (SquareOf(STAIRS.replace(values=[2, 1])), 1000),
+}
+
+
+@every_scale
+@pytest.mark.parametrize(("schedule", "total_steps"), SOUND.values(), ids=SOUND)
+def test_sound_runs(schedule, total_steps, factor):
+    assert js.check(stretched(schedule, factor), total_steps * factor) == []
+
+
+MISTAKES = {
+    "no peak": (COSINE, 50, (50, 100), "before the peak"),
+    "no peak, own class": (Trapezoid(warmup_steps=100, length=1000), 50, (50, 100), "the peak"),
+    "half a decay": (COSINE, 500, (500, 1000), "decay reaches 0.1 only"),
+    "half a decay, own class": (SquareOf(COSINE), 500, (500, 1000), "decay reaches"),
+    "no cooldown": (
+        js.Cooldown(js.Constant(1), start_step=900, steps=100),
+        900,
+        (900, 1000),
+        "ends",
+    ),
+    "a stair too late": (STAIRS, 500, (500, 600), "decay reaches 0.01"),
+    "a warmup subtracted twice": (COSINE.replace(total_steps=900), 1000, (900, 1000), "10% of"),
+    "a fixed decay length": (COSINE, 2000, (1000, 2000), "50% of the run sits at 0.1"),
+    "too few epochs": (
+        js.ByEpoch(FALL.replace(steps=9), steps_per_epoch=100),
+        1000,
+        (900, 1000),
+        "10%",
+    ),
+    "a floor": (FLOORED, 1000, (300, 1000), "sits at 0.125"),
+    "epochs for steps": (STAIRS, 80_000, (600, 80_000), "over 99%"),
+    "a late start": (js.Shift(COSINE, steps=-250), 1250, (0, 250), "is 0 for 20%"),
+    "a seam": (
+        js.Join([js.Constant(0.5), FALL], boundaries=[500]),
+        1000,
+        (500, 500),
+        "0.5 to 1 at",
+    ),
+    "a step up": (
+        js.Join([js.Constant(1), js.Constant(9)], boundaries=[50]),
+        99,
+        (50, 50),
+        "1 to 9",
+    ),
+    "a second warmup": (
+        js.Warmup(js.Constant(1), steps=9) * js.Join([js.Constant(1), COSINE], boundaries=[50]),
+        1050,
+        (50, 50),
+        "1 to 0",
+    ),
+    "a third stage": (
+        js.ThreeStage(peak_value=1, decay_steps=990, decay_rate=0.1, end_value=0.01),
+        1000,
+        (990, 990),
+        "to 0.01 at",
+    ),
+    "negative": (FALL.replace(end_value=-1), 1000, (250, 1000), "negative"),
+    "not finite": (1 / FALL.replace(end_value=0), 1000, (500, 1000), "not finite"),
+}
+
+
+@every_scale
+@pytest.mark.parametrize(("schedule", "total", "steps", "words"), MISTAKES.values(), ids=MISTAKES)
+def test_mistakes(schedule, total, steps, words, factor):
+    (finding,) = js.check(stretched(schedule, factor), total * factor)
+    assert words in finding.message
+    assert finding.steps == pytest.approx([step * factor for step in steps], rel=1e-5, abs=1)
+
+
+def test_plain_functions():
+    assert js.check(optax.warmup_cosine_decay_schedule(0, 1, 100, 10**9), 1e9) == []
+    assert js.check(optax.exponential_decay(1, 100, 0.5, end_value=0.01), 300) == []
+    assert js.check(lambda step: 1 - step % 1000 / 1000, 1e9) == []
+    (short,) = js.check(js.Warmup(optax.linear_schedule(1, 0, 900), steps=100), 500)
+    assert short.steps == (500, 1000)
+    (jump,) = js.check(lambda step: jnp.where(step < 123_456_789, 1, 2) - step / 2e9, 1e9)
+    assert jump.steps == (123_456_788, 123_456_789)
+
+
+def test_one_bad_step_in_a_short_run():
+    (finding,) = js.check(lambda step: jnp.where(step == 12_345, jnp.inf, 1), 16_000)
+    assert (finding.steps, str(finding)) == ((12_345, 12_345), finding.message)
+
+
+def test_the_run_defaults_to_the_schedules_own_length():
+    (finding,) = js.check(COSINE.replace(warmup_steps=2000))
+    assert finding.steps == (1000, 1999)
+
+
+def test_many_jumps_are_summed_up():
+    findings = js.check(js.Join([FALL] * 20, boundaries=range(500, 10_000, 500)), 10_000)
+    assert len(findings) == 6
+    assert "14 more times" in findings[-1].message
+
+
+def test_a_batch():
+    (finding,) = js.check(js.grid(COSINE, total_steps=[1000, 500]), 1000)
+    assert finding.message.startswith("total_steps=500: The decay is over")
+
+
+@pytest.mark.parametrize(
+    "schedule", [COSINE, STAIRS, RESTARTS, Trapezoid(warmup_steps=9, length=1000)]
+)
+def test_the_work_does_not_grow_with_the_run(schedule, monkeypatch):
+    calls, call = [], js.Schedule.__call__
+    monkeypatch.setattr(js.Schedule, "__call__", lambda *given: calls.append(0) or call(*given))
+
+    def work(factor):
+        calls.clear()
+        js.check(stretched(schedule, factor), 1000 * factor)
+        return len(calls)
+
+    work(10)  # tracing calls the children too
+    assert work(1_000_000) <= 2 * work(10)
