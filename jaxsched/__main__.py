@@ -1,0 +1,6 @@
+"""`python -m jaxsched`."""
+
+from jaxsched._cli.main import main
+
+if __name__ == "__main__":
+    main(prog_name="jaxsched")
