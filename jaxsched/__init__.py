@@ -22,8 +22,12 @@ from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinea
 from jaxsched._config.files import load, save
 from jaxsched._config.hparams import from_hparams
 from jaxsched._config.mapping import from_config, to_config
+from jaxsched._convert.convert import convert
 from jaxsched._core.numbers import Count, Value
 from jaxsched._core.schedule import Schedule
+from jaxsched._report.check import check
+from jaxsched._report.describe import describe
+from jaxsched._report.plot import plot
 from jaxsched._sweeps.batch import evaluate, stack, unstack
 from jaxsched._sweeps.grid import grid
 from jaxsched._sweeps.runner import sweep
@@ -71,7 +75,10 @@ __all__ = [
     "WarmupLinear",
     "WarmupPolynomial",
     "WarmupStableDecay",
+    "check",
     "consume",
+    "convert",
+    "describe",
     "evaluate",
     "from_config",
     "from_hparams",
@@ -80,6 +87,7 @@ __all__ = [
     "learning_rates",
     "load",
     "log_uniform",
+    "plot",
     "progress",
     "reschedule",
     "resume",

@@ -21,7 +21,7 @@ every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def run_doctest(test):
     report = []
     runner = doctest.DocTestRunner(verbose=False, optionflags=doctest.ELLIPSIS)
-    outcome = runner.run(test, out=report.append, clear_globs=False)
+    outcome = runner.run(test, compileflags=0, out=report.append, clear_globs=False)
     assert outcome.failed == 0, "".join(report)
 
 
