@@ -6,12 +6,13 @@ import optax
 
 
 def make_data():
+    """The first parameters, the images and the labels: arguments, so that no one compiles them."""
     image_key, label_key = jax.random.split(jax.random.key(0))
     images = jax.random.normal(image_key, (16, 64, 64))
-    return images, (images @ jax.random.normal(label_key, (64, 10))).argmax(-1)
+    return _make_params(), images, (images @ jax.random.normal(label_key, (64, 10))).argmax(-1)
 
 
-def make_params():
+def _make_params():
     hidden_key, output_key = jax.random.split(jax.random.key(1))
     hidden, output = (
         jax.random.normal(hidden_key, (64, 64)),
@@ -33,12 +34,11 @@ def step(optimizer, params, opt_state, images, labels):
 
 def train(optimizer, data, steps):
     """The loss after `steps` updates."""
-    images, labels = data
+    params, images, labels = data
 
     def advance(carry, index):
         return step(optimizer, *carry, images[index], labels[index]), None
 
-    params = make_params()
     start = params, optimizer.init(params)
     (params, _), _ = jax.lax.scan(advance, start, jnp.arange(steps) % len(images))
     return loss(params, images[0], labels[0])

@@ -50,7 +50,7 @@ def _trainings(side, steps, rounds):
         schedules = _optax_cosines(axes, steps)
         return [jax.jit(lambda data, s=schedule: train(s, data))(data) for schedule in schedules]
 
-    cold = race_cold({"ours": ours, "optax": one_jit_each}, rounds=min(rounds, 3))
+    cold = race_cold({"ours": ours, "optax": one_jit_each}, rounds=1)
     yield Row(f"{work}, compile included", "optax, one jit each", *cold.values(), at_least=20)
 
     def by_hand(pair, data):

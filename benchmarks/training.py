@@ -32,8 +32,8 @@ def _scan(optimizer, steps):
 
 def _python_loop(optimizer, steps):
     step = jax.jit(functools.partial(mlp.step, optimizer))
-    images, labels = (part[0] for part in mlp.make_data())
-    start = mlp.make_params(), optimizer.init(mlp.make_params())
+    params, images, labels = mlp.make_data()
+    start, images, labels = (params, optimizer.init(params)), images[0], labels[0]
 
     def run():
         params, opt_state = start

@@ -2,6 +2,7 @@
 
 import doctest
 import importlib
+import inspect
 import pkgutil
 import re
 from pathlib import Path
@@ -51,3 +52,18 @@ def test_links_lead_somewhere(page):
 def test_docstring_examples(name):
     for test in doctest.DocTestFinder().find(importlib.import_module(name), extraglobs={"js": js}):
         run_doctest(test)
+
+
+@pytest.mark.parametrize("name", js.__all__)
+def test_every_public_name_is_documented(name):
+    public, reference = getattr(js, name), (ROOT / "docs" / "api.md").read_text()
+    if inspect.isfunction(public):
+        assert public.__doc__
+        listed = re.search(rf"`{name}\((.*?)\)`", reference)[1]
+        arguments = re.findall(r"\w+", re.sub(r"=[^,]*", "", listed))
+        assert arguments == list(inspect.signature(public).parameters)
+    else:
+        assert re.search(rf"`{name}[`(]", reference)
+    if inspect.isclass(public) and issubclass(public, js.Schedule) and public is not js.Schedule:
+        assert ">>>" in public.__doc__
+        assert f"`{name}(" in (ROOT / "docs" / "catalogue.md").read_text()

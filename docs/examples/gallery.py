@@ -22,6 +22,7 @@ FAMILIES = {
     "fixed-length": [
         js.WarmupLinear(**WARMUP, total_steps=STEPS),
         js.WarmupCosine(**WARMUP, total_steps=STEPS, end_value=0.1),
+        js.WarmupCosinePower(**WARMUP, total_steps=STEPS, power=2),
         js.WarmupStableDecay(**WARMUP, total_steps=STEPS, decay_steps=200),
         js.WarmupPolynomial(**WARMUP, total_steps=STEPS, power=2),
         js.Annealing(**WARMUP, total_steps=STEPS, style="cosine", min_value=0.1),

@@ -9,7 +9,8 @@ from jaxsched._core.curves import at_least, glide
 from jaxsched._core.numbers import Count, Value
 from jaxsched._core.operands import chosen
 from jaxsched._core.position import Position, to_float
-from jaxsched._core.schedule import HOLD, Schedule, Stage
+from jaxsched._core.schedule import Schedule
+from jaxsched._core.stages import HOLD, Stage
 
 _HALVING = -0.693  # the original's rounding of log(1/2)
 

@@ -13,7 +13,8 @@ from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import SignedValue
 from jaxsched._core.operands import chosen, or_else
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import Schedule, ScheduleLike, Stage, overlap, stages_of
+from jaxsched._core.schedule import Schedule, ScheduleLike
+from jaxsched._core.stages import Stage, overlap, stages_of
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 

@@ -9,7 +9,8 @@ from jaxsched._catalogue.rules import check_geometric
 from jaxsched._core.curves import Curve, at_least, at_most, blend, glide
 from jaxsched._core.numbers import Count, SignedValue, Value
 from jaxsched._core.position import Position, to_float
-from jaxsched._core.schedule import HOLD, Schedule, Stage
+from jaxsched._core.schedule import Schedule
+from jaxsched._core.stages import HOLD, Stage
 
 
 class Constant(Schedule):

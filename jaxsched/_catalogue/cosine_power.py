@@ -4,11 +4,11 @@ from typing import Any
 
 import jax.numpy as jnp
 
-from jaxsched._catalogue.power import _power_of_rest
 from jaxsched._catalogue.warmup import WarmedUpRun
-from jaxsched._core.curves import blend, progress, sine_squared
+from jaxsched._core.curves import blend, power_of_rest, progress, sine_squared
 from jaxsched._core.numbers import Value
 from jaxsched._core.position import Position
+from jaxsched._core.stages import Stage
 
 
 class WarmupCosinePower(WarmedUpRun):
@@ -25,4 +25,7 @@ class WarmupCosinePower(WarmedUpRun):
     def _after_warmup(self, step: Position) -> Any:
         distance, from_start = progress(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - sine_squared(distance), sine_squared(distance))
-        return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
+        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
+
+    def _stages(self) -> list[Stage]:
+        return self._run_of("cosine power")

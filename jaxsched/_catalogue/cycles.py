@@ -10,7 +10,8 @@ from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Count, Rate, Value
 from jaxsched._core.operands import log_of
 from jaxsched._core.position import Position, pick, to_float
-from jaxsched._core.schedule import HOLD, Schedule, Stage
+from jaxsched._core.schedule import Schedule
+from jaxsched._core.stages import HOLD, Stage
 
 
 class OneCycle(Schedule):

@@ -10,7 +10,7 @@ from jaxsched._core.curves import at_least, at_most
 from jaxsched._core.numbers import Count, PositiveCount, Rate, Value
 from jaxsched._core.operands import chosen, log_of
 from jaxsched._core.position import Position, gap, to_float
-from jaxsched._core.schedule import HOLD, Stage
+from jaxsched._core.stages import HOLD, Stage
 
 
 class ExponentialDecay(WarmedUp):

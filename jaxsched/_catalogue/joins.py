@@ -18,7 +18,8 @@ from jaxsched._core.curves import Curve, glide
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Boundaries, Count, Value
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import HOLD, Schedule, ScheduleLike, Schedules, Stage, stages_of
+from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules
+from jaxsched._core.stages import HOLD, Stage, stages_of
 
 
 class Join(Schedule):

@@ -19,8 +19,9 @@ from jaxsched._core.numbers import Count, SignedValue
 from jaxsched._core.operands import or_else
 from jaxsched._core.position import Position
 from jaxsched._core.record import Record
-from jaxsched._core.schedule import HOLD, Schedule, Stage
+from jaxsched._core.schedule import Schedule
 from jaxsched._core.search import count_passed
+from jaxsched._core.stages import HOLD, Stage
 
 
 class Phase(Record):

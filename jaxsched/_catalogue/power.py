@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._catalogue.warmup import WarmedUp, WarmedUpRun
-from jaxsched._core.curves import at_least, at_most, blend, progress
+from jaxsched._core.curves import at_least, at_most, blend, power_of_rest, progress
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Count, PositiveCount, PositiveValue, Value
 from jaxsched._core.operands import or_else
 from jaxsched._core.position import Position, gap, to_float
-from jaxsched._core.schedule import Schedule, Stage
+from jaxsched._core.schedule import Schedule
+from jaxsched._core.stages import Stage
 
 
 class WarmupPolynomial(WarmedUpRun):
@@ -29,7 +30,7 @@ class WarmupPolynomial(WarmedUpRun):
     def _after_warmup(self, step: Position) -> Any:
         distance, from_start = progress(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - distance, distance)
-        return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
+        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
 
     def _stages(self) -> list[Stage]:
         return self._run_of("polynomial")
@@ -54,7 +55,7 @@ class PolynomialCycles(Schedule):
         _, offset = divmod(step, self.period_steps)
         ahead = jnp.where((offset > 0) | (step <= 0), gap(self.period_steps, offset), 0)
         left = ahead / (to_float(step) + ahead)
-        return blend(self.end_value, self.peak_value, _power_of_rest(left, self.power))
+        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
 
     def _stages(self) -> list[Stage]:
         later = Stage(self.period_steps, "polynomial cycles", jump=True, period=self.period_steps)
@@ -137,8 +138,3 @@ class Noam(Schedule):
 
     def _stages(self) -> list[Stage]:
         return [Stage(0, "linear"), Stage(self.warmup_steps - self.offset, "inverse sqrt")]
-
-
-def _power_of_rest(left: jax.Array, power: Any) -> jax.Array:
-    """`left**power`, but 0 with a finite gradient where nothing is left."""
-    return jnp.where(left > 0, jnp.where(left > 0, left, 1) ** power, 0)

@@ -10,7 +10,7 @@ from jaxsched._core.curves import blend, glide
 from jaxsched._core.numbers import PositiveCount, PositiveRate, Rate, Value
 from jaxsched._core.operands import log_of
 from jaxsched._core.position import Position, carry, pick, to_float
-from jaxsched._core.schedule import Stage
+from jaxsched._core.stages import Stage
 
 
 class CosineRestarts(WarmedUp):

@@ -9,8 +9,9 @@ import numpy as np
 from jaxsched._catalogue.rules import check_length, length_of
 from jaxsched._core.numbers import Boundaries, PositiveCount, PositiveCounts, SignedCount
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import HOLD, Schedule, ScheduleLike, Stage, stages_of
+from jaxsched._core.schedule import Schedule, ScheduleLike
 from jaxsched._core.search import count_passed
+from jaxsched._core.stages import HOLD, Stage, stages_of
 
 
 class ByEpoch(Schedule):

@@ -10,8 +10,9 @@ from jaxsched._core.curves import Curve, glide
 from jaxsched._core.numbers import Boundaries, SignedValue, SignedValues, Value, Values
 from jaxsched._core.operands import chosen
 from jaxsched._core.position import Position
-from jaxsched._core.schedule import HOLD, Schedule, Stage
+from jaxsched._core.schedule import Schedule
 from jaxsched._core.search import count_passed
+from jaxsched._core.stages import HOLD, Stage
 
 
 class ManualStep(Schedule):

@@ -67,6 +67,11 @@ def blend(base: Any, top: Any, share: jax.Array) -> jax.Array:
     return jnp.where(share > 0.5, top + (base - top) * (1 - share), base + (top - base) * share)
 
 
+def power_of_rest(left: jax.Array, power: Any) -> jax.Array:
+    """`left**power`, but 0 with a finite gradient where nothing is left."""
+    return jnp.where(left > 0, jnp.where(left > 0, left, 1) ** power, 0)
+
+
 def sine_squared(x: jax.Array) -> jax.Array:
     """`sin(pi x / 2)**2`, which is `(1 - cos(pi x)) / 2`, for `x` in [0, 1/2]."""
     if x.dtype == jnp.float64:

@@ -51,7 +51,7 @@ def declared_fields(cls: type) -> dict[str, Field]:
             continue
         if name in _RESERVED or name.startswith("_"):
             raise TypeError(f"{cls.__name__}: the field name {name!r} is reserved: rename it.")
-        kind = _kind_of(annotation)
+        kind = kind_of(annotation)
         if kind is None:
             raise TypeError(
                 f"{cls.__name__}: the field {name} is annotated {annotation!r}. Use jaxsched.Value,"
@@ -75,13 +75,13 @@ def signature_of(fields: dict[str, Field]) -> inspect.Signature:
     )
 
 
-def _kind_of(annotation: Any) -> Kind | None:
+def kind_of(annotation: Any) -> Kind | None:
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         return next((note for note in arguments[:0:-1] if isinstance(note, Kind)), None)
     if origin is Literal:
         return Choice(arguments)
     if origin in (typing.Union, types.UnionType) and types.NoneType in arguments:
-        inner, *others = (_kind_of(a) for a in arguments if a is not types.NoneType)
+        inner, *others = (kind_of(a) for a in arguments if a is not types.NoneType)
         return Maybe(inner) if isinstance(inner, Real) and not others else None
     return Flag() if annotation is bool else getattr(annotation, "_kind", None)

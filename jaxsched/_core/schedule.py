@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import bisect
-from collections.abc import Callable, Iterable, Sequence
-from typing import Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias, cast
+from collections.abc import Callable, Sequence
+from typing import Annotated, Any, ClassVar, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -14,9 +13,9 @@ from jaxsched._core.calling import as_steps, call
 from jaxsched._core.children import Child, Children
 from jaxsched._core.formulas import run_plain_formula
 from jaxsched._core.kinds import Kind
-from jaxsched._core.numbers import Steps
 from jaxsched._core.position import Number, Position, to_float
 from jaxsched._core.record import Record
+from jaxsched._core.stages import Stage, stages_from_fields
 
 
 class Schedule(Record):
@@ -78,19 +77,8 @@ class Schedule(Record):
         return jnp.broadcast_to(value, jnp.shape(step.whole))
 
     def _stages(self) -> list[Stage]:
-        """The outline for `describe`, `check` and `plot`. A stage cuts short those listed before.
-
-        By default no curve is known, and the counts and the children say where to look closely.
-        """
-        outlines = [[Stage(0, None)]]
-        for name, field in self._fields.items():
-            kind, value = getattr(field.kind, "inner", field.kind), getattr(self, name)
-            items = value if isinstance(value, tuple) else () if value is None else (value,)
-            if isinstance(kind, Child):
-                outlines += map(stages_of, items)
-            elif isinstance(kind, Steps):
-                outlines.append(in_order(Stage(count, None) for count in (0, *items)))
-        return overlap(*outlines)
+        """The outline for the reports. A stage cuts short those listed before it."""
+        return stages_from_fields(self)
 
     __array_ufunc__ = None  # so that `np.float32(2) * schedule` reaches `__rmul__`
 
@@ -139,53 +127,3 @@ def _combine(left: Operand, operation: str, right: Operand) -> Schedule:
     # By name, because the catalogue is built on this module.
     sides = (side if callable(side) else registry.find("Constant")(side) for side in (left, right))
     return registry.find("Arithmetic")(*sides, operation=operation)
-
-
-HOLD = "constant"
-
-
-class Stage(NamedTuple):
-    """A stretch of a schedule, from `start` to the next stage. Only reports read it."""
-
-    start: Any
-    curve: str | None  # HOLD, the name of a curve, or None where only the values can tell
-    jump: bool = False  # whether a jump at `start` is meant
-    period: Any = 0  # of its stairs or cycles, whose jumps are meant too
-
-    def named(self, template: str) -> Stage:
-        known = self.curve not in (HOLD, None)
-        return self._replace(curve=template.format(self.curve)) if known else self
-
-
-def stages_of(child: Any, delay: Any = 0) -> list[Stage]:
-    """The stages of a schedule or a plain function that begins at the step `delay`."""
-    if not isinstance(child, Schedule):
-        return [Stage(delay, None)]
-    stages = in_order(cast(Schedule, child._resolved())._stages())
-    return [stage._replace(start=stage.start + delay) for stage in stages]
-
-
-def in_order(stages: Iterable[Stage]) -> list[Stage]:
-    """The stages that are ever in force, from step 0 on."""
-    kept: list[Stage] = []
-    for stage in stages:
-        while kept and kept[-1].start >= max(stage.start, 0):
-            kept.pop()
-        kept.append(stage if stage.start > 0 else stage._replace(start=0, jump=False))
-    return kept
-
-
-def stage_at(stages: Sequence[Stage], step: float) -> Stage:
-    return stages[bisect.bisect_right(stages, step, key=lambda stage: stage.start) - 1]
-
-
-def overlap(*outlines: list[Stage]) -> list[Stage]:
-    """The stages of a value that depends on several schedules at the same step."""
-    stages = []
-    for start in sorted({stage.start for outline in outlines for stage in outline}):
-        parts = [stage_at(outline, start) for outline in outlines]
-        curves = [part.curve for part in parts if part.curve != HOLD]
-        curve = None if None in curves else " with ".join(map(str, curves)) or HOLD
-        jump = any(part.jump and part.start == start for part in parts)
-        stages.append(Stage(start, curve, jump, max(part.period for part in parts)))
-    return stages

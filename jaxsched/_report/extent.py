@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from jaxsched._core.schedule import HOLD, Schedule, stage_at
+from jaxsched._core.schedule import Schedule
+from jaxsched._core.stages import HOLD, stage_at
 from jaxsched._report.probing import (
     BLOCK,
     LONGEST_RUN,

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, ParamSpec
 
 from jaxsched._core.errors import Refusal
-from jaxsched._core.fields import _kind_of
+from jaxsched._core.fields import kind_of
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Real, Steps
 from jaxsched._core.position import to_float
@@ -17,7 +17,7 @@ _Arguments = ParamSpec("_Arguments")
 
 def accept(annotation: Any, given: Any, caller: str, name: str) -> Any:
     """`given` as a Python value or a tracer, if a field with this annotation would take it."""
-    kind = _kind_of(annotation)
+    kind = kind_of(annotation)
     try:
         accepted = given if kind is None else kind.accept(given)
     except Refusal as refusal:

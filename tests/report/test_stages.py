@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jaxsched._core.schedule import HOLD
+from jaxsched._core.stages import HOLD
 from jaxsched._report.probing import values_at, whole_stages
 from tests.catalogue.cases import CASES
 

@@ -1,9 +1,10 @@
-import csv
-import io
+import json
+import shutil
 import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import chex
 import jax
@@ -110,6 +111,21 @@ def test_a_folder_keeps_any_result_across_chunk_sizes_and_damage(tmp_path):
         assert run() == first
 
 
+def test_a_folder_of_an_earlier_release(tmp_path):
+    """The fixture must open for ever. Only its program's digest may follow the version of JAX."""
+
+    def run(folder):
+        return js.sweep(lambda s: s(0), VALUES, chunk_size=2, folder=folder).tolist()
+
+    stored = shutil.copytree(Path(__file__).parents[1] / "data/formats/sweep", tmp_path / "stored")
+    run(tmp_path / "new")
+    old, new = (json.loads((tmp_path / n / "sweep.json").read_text()) for n in ("stored", "new"))
+    (stored / "sweep.json").write_text(json.dumps(old | {"program": new["program"]}))
+    written = {file: file.stat().st_mtime_ns for file in stored.iterdir()}
+    assert run(stored) == [0, 1, 2, 3, 4]
+    assert written == {file: file.stat().st_mtime_ns for file in stored.iterdir()}
+
+
 def test_a_folder_of_other_work_is_refused(tmp_path):
     closed_over = {"table": np.zeros(100_000, np.float32), "scale": 1}
 
@@ -154,8 +170,7 @@ def test_tabulate(one_by_one):
     assert [row["peak_value"] for row in rows[4:]] == [0.2, 0.3, None]
     assert (rows[5]["seed"], rows[5]["loss"]) == (5, one_by_one["loss"][5])
     assert not {"key", "curve"} & {k for k, v in rows[0].items() if v is not None}
-    writer = csv.DictWriter(io.StringIO(), rows[0])
-    writer.writerows(rows)
+    assert json.loads(json.dumps(rows)) == rows
 
 
 def test_tabulate_names_its_columns():

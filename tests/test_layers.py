@@ -1,0 +1,23 @@
+"""Imports run one way."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+PACKAGE = Path(__file__).parents[1] / "jaxsched"
+LAYERS = [
+    ["_core"],
+    ["_catalogue"],
+    ["_config", "_sweeps", "_training"],
+    ["_convert", "compat", "_report"],
+    ["_cli"],
+]
+LEVELS = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+
+
+@pytest.mark.parametrize("part", sorted(path.parent.name for path in PACKAGE.glob("*/__init__.py")))
+def test_a_part_imports_only_from_lower_layers(part):
+    source = "".join(file.read_text() for file in (PACKAGE / part).glob("*.py"))
+    imported = set(re.findall(r"^ *(?:from|import) jaxsched\.(\w+)", source, re.M)) - {part}
+    assert {other for other in imported if LEVELS[other] >= LEVELS[part]} == set()
