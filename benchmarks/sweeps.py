@@ -14,7 +14,7 @@ from benchmarks.measure import Row, assert_same, race, race_cold
 
 def rows(quick):
     yield from _trainings(
-        side=2 if quick else 8, steps=20 if quick else 300, rounds=1 if quick else 9
+        side=2 if quick else 8, steps=20 if quick else 300, rounds=1 if quick else 15
     )
     yield from _values(
         side=2 if quick else 32, steps=100 if quick else 10_000, rounds=1 if quick else 50
