@@ -1,5 +1,6 @@
 """Draw the pictures of the documentation: `python docs/examples/gallery.py [FOLDER]`."""
 
+import math
 import sys
 import textwrap
 from pathlib import Path
@@ -70,9 +71,11 @@ FAMILIES = {
 
 
 def draw_family(schedules):
-    rows = len(schedules) // 3
+    rows = math.ceil(len(schedules) / 3)
     figure, axes = plt.subplots(rows, 3, figsize=(10.5, 2.6 * rows), layout="constrained")
-    for ax, schedule in zip(axes.flat, schedules, strict=True):
+    for spare in axes.flat[len(schedules) :]:
+        spare.remove()
+    for ax, schedule in zip(axes.flat, schedules, strict=False):
         js.plot(schedule, total_steps=STEPS, ax=ax)
         ax.set_title(type(schedule).__name__, loc="left", fontweight="bold")
         ax.set_xlabel(textwrap.fill(repr(schedule), 54), fontsize=7.5, loc="left", color="0.3")

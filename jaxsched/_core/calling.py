@@ -34,11 +34,23 @@ def as_steps(step: Any, caller: str) -> Position | jax.Array | np.int32:
 def call(schedule: Any, step: Position | jax.Array | np.int32) -> jax.Array:
     if isinstance(step, np.int32):  # logging a rate: passing the leaves one by one would dominate
         if "_packed" not in vars(schedule) and not is_traced(schedule):
-            vars(schedule)["_packed"] = _packed_call(Layout.of(schedule)), pack(schedule)
+            vars(schedule)["_packed"] = Layout.of(schedule), pack(schedule)
         if "_packed" in vars(schedule):
-            packed_call, numbers = vars(schedule)["_packed"]
-            return packed_call(numbers.view(), step)
+            layout, numbers = vars(schedule)["_packed"]
+            return _packed_call(layout)(numbers.view(), step)
     return _call(fresh_views(schedule), step)
+
+
+def forget_traces() -> None:
+    """A user's formula or function may read globals that have changed since it was traced."""
+    _packed_call.cache_clear()
+    for jitted in (_call, call_batch):
+        jitted.clear_cache()  # type: ignore[attr-defined]
+
+
+@jax.jit
+def call_batch(batch: Any, steps: Position | jax.Array) -> jax.Array:
+    return jax.vmap(lambda schedule: _call(schedule, steps))(batch)
 
 
 def fresh_views(tree: Any) -> Any:

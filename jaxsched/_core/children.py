@@ -29,11 +29,12 @@ class Function:
     def __call__(self, step: Position | jax.Array) -> jax.Array:
         """Whole steps go in as int32, as they do in optax; the others as floats."""
         step = Position.of(step)
+        function = jnp.vectorize(lambda one: self.function(one))  # it may take only one step
         with jax.numpy_dtype_promotion("standard"):
-            at_whole = to_float(self.function(step.whole))
+            at_whole = to_float(function(step.whole))
             try:
-                between = to_float(self.function(to_float(step)))
-            except TypeError:  # it indexes a table, so it has no value between steps
+                between = to_float(function(to_float(step)))
+            except (TypeError, ValueError):  # it indexes a table: there is no value between steps
                 between = to_float(jnp.nan)
         return jnp.where(step.rest == 0, at_whole, between)
 

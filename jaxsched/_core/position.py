@@ -142,7 +142,8 @@ def _divide_exactly(step: Position, period: Position) -> tuple[Position, Positio
 
     def reached(cycles: jax.Array) -> jax.Array:
         # A fraction such as 1/3 is rounded, and a cycle that is due within that error has begun.
-        fractions = to_float(cycles) * period.rest * (1 - float(np.finfo(np.float32).eps))
+        error = period.rest * _epsilon(period.rest.dtype) + to_float(period) * _epsilon(np.float64)
+        fractions = to_float(cycles) * (period.rest - error)
         return to_float(step.whole - cycles * period.whole) + step.rest >= fractions
 
     mended = jnp.where(reached(by_floats + 1), 1, jnp.where(reached(by_floats), 0, -1))
@@ -153,6 +154,10 @@ def _divide_exactly(step: Position, period: Position) -> tuple[Position, Positio
 
 def _divide_roughly(step: jax.Array, period: jax.Array) -> tuple[jax.Array, jax.Array]:
     # Rounding must not make a cycle begin after an exact multiple of the period.
-    cycles = jnp.floor(step / period * (1 + 2 * float(jnp.finfo(step.dtype).eps)))
+    cycles = jnp.floor(step / period * (1 + 2 * _epsilon(step.dtype)))
     offset = step - cycles * period
     return cycles, jnp.where(offset < 0, 0, offset)
+
+
+def _epsilon(dtype: Any) -> float:
+    return float(jnp.finfo(dtype).eps)

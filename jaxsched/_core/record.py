@@ -31,6 +31,11 @@ class Record:
         _leaves: ClassVar[dict[str, Any]]  # per instance; ClassVar keeps it out of the constructor
 
     def __init_subclass__(cls) -> None:
+        for hook in {"__init__", "__post_init__"} & vars(cls).keys():
+            raise TypeError(
+                f"{cls.__name__}: {hook} would never run, because the constructor comes from the"
+                " fields. To derive one field from another, write a function that builds the class."
+            )
         cls._fields = declared_fields(cls)
         cls._signature = signature_of(cls._fields)
         for name, field in cls._fields.items():

@@ -43,6 +43,8 @@ class Schedule(Record):
                 f"{cls.__name__}: the formula of a built-in schedule cannot be overridden."
                 " Subclass jaxsched.Schedule and hold the built-in one in a field."
             )
+        if "__call__" in vars(cls):
+            raise TypeError(f"{cls.__name__}: define formula(self, step), and not __call__.")
         if cls._has_formula():
             registry.register(cls, internal=internal)
 

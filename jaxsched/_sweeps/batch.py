@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.calling import as_steps, call, fresh_views
+from jaxsched._core.calling import as_steps, call_batch, fresh_views
 from jaxsched._core.errors import brief
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.position import Number, Position
@@ -72,12 +72,7 @@ def evaluate(schedule_or_batch: Schedule, steps: Number | Sequence[float]) -> ja
     """
     if batch_size(require_schedule(schedule_or_batch, "evaluate: schedule")) is None:
         return schedule_or_batch(steps)
-    return _evaluate_batch(fresh_views(schedule_or_batch), as_steps(steps, "evaluate"))
-
-
-@jax.jit
-def _evaluate_batch(batch: Schedule, steps: Position | jax.Array) -> jax.Array:
-    return jax.vmap(lambda schedule: call(schedule, steps))(batch)
+    return call_batch(fresh_views(schedule_or_batch), as_steps(steps, "evaluate"))
 
 
 def batch_size(schedule: Schedule) -> int | None:

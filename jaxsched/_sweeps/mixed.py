@@ -54,6 +54,8 @@ class Mixed(Schedule, internal=True):
                     f"{type(member).__name__} in this batch has no field {name!r}."
                 )
         options = [getattr(member, name) for member in self._members()]
+        if not all(isinstance(option, np.ndarray | jax.Array) for option in options):
+            raise AttributeError(f"In a mixed batch, read {name} from the items of unstack(batch).")
         which = self._leaves["which"].whole
         if is_traced(self):
             return jax.lax.select_n(which, *map(jnp.asarray, options))

@@ -5,7 +5,7 @@ import functools
 import math
 import os
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ import jax
 import numpy as np
 from tqdm import tqdm
 
+from jaxsched._core.calling import forget_traces
 from jaxsched._core.errors import brief
 from jaxsched._core.kinds import is_traced
 from jaxsched._sweeps import devices as placement
@@ -51,12 +52,15 @@ def sweep(
     if is_traced((batch, shared)):
         raise TypeError("sweep: it compiles and places the work itself. Inside a trace, use vmap.")
     size = leading_size(batch, "sweep: batch")
+    _refuse_wrapping({"batch": batch, "shared": shared})
     mesh = placement.mesh_of(devices)
     chunk_size = _chunk_size(chunk_size, size, mesh.size)
     items, results, store, pending = Rows.of(batch), None, None, np.arange(size)
     placement.check_same_work(items, shared, mesh)
+    if folder is not None or not isinstance(train, Hashable):
+        train = functools.partial(train)  # a new object, for which no trace is cached
     if folder is not None:
-        train = functools.partial(train)  # a new object: a cached trace may predate an edit
+        forget_traces()
         store = Folder(Path(folder), train, items, shared)
         results, done = store.load(size)
         pending = np.flatnonzero(~placement.agreed(done, mesh))
@@ -66,7 +70,8 @@ def sweep(
         for start in range(0, len(pending), chunk_size):
             rows = pending[start : start + chunk_size]
             padded = np.resize(rows, chunk_size)  # a shorter last chunk would recompile
-            chunk = Rows.of(run(placement.split(items[padded], mesh), *shared))[: len(rows)]
+            with jax.set_mesh(mesh):  # in place of any that the caller has set
+                chunk = Rows.of(run(placement.split(items[padded], mesh), *shared))[: len(rows)]
             results = chunk.blank(size) if results is None else results
             results[rows] = chunk
             if store is not None:
@@ -74,6 +79,18 @@ def sweep(
             bar.update(len(rows))
     assert results is not None
     return results.tree()
+
+
+def _refuse_wrapping(arguments: dict[str, Any]) -> None:
+    """With x64 off, JAX would cut a 64-bit integer to 32 bits without a word."""
+    for path, leaf in jax.tree.leaves_with_path(arguments):
+        if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "iu" and leaf.size:
+            limits = np.iinfo(jax.dtypes.result_type(leaf))
+            if leaf.min() < limits.min or leaf.max() > limits.max:
+                raise ValueError(
+                    f"sweep: {path[0].key}{jax.tree_util.keystr(path[1:])} holds integers that do"
+                    f" not fit in {limits.dtype}: pass them as floats, or switch x64 on."
+                )
 
 
 def _chunk_size(given: int | None, size: int, device_count: int) -> int:

@@ -47,6 +47,7 @@ class Interval:
         low, high = (math.ceil(self.low), math.floor(self.high)) if whole else (self.low, self.high)
         if low > high:
             raise ValueError(f"{self} holds no whole number, and the field is a count: widen it.")
+        low, high = float(low), float(high)  # a trace takes no int past 2**31
         top = high + 1 if whole else high  # so that flooring reaches `high` as often as the others
         drawn = low * (top / low) ** fraction if self.logarithmic else low + (top - low) * fraction
         return xp.clip(xp.floor(drawn) if whole else drawn, low, high)

@@ -1,5 +1,6 @@
 """A sweep as rows: what varied, and what came out."""
 
+import collections
 from collections.abc import Iterator
 from typing import Any
 
@@ -44,10 +45,10 @@ def varying_fields(batch: Schedule) -> dict[str, list[Any]]:
     runs = [dict(_settings(schedule)) for schedule in unstack(batch)]
     paths = dict.fromkeys(path for run in runs for path in run)
     varying = [path for path in paths if len({run.get(path) for run in runs}) > 1]
-    names = [path[-1] for path in varying]
+    uses = collections.Counter(path[-1] for path in paths)
     return {
-        name if names.count(name) == 1 else ".".join(path): [run.get(path) for run in runs]
-        for name, path in zip(names, varying, strict=True)
+        ".".join(path if uses[path[-1]] > 1 else path[-1:]): [run.get(path) for run in runs]
+        for path in varying
     }
 
 

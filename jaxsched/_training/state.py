@@ -82,7 +82,11 @@ def build_state(
     key = key_of(configured, replacements)
     if same_replacements and key in same_replacements.schedules:
         numbers, head = same_replacements.schedules[key], pack((_FORMAT, configured))
-        numbers = numbers.at[: len(head)].set(head.astype(numbers.dtype))
+        padded = (jnp if is_traced(head) else np).pad(head, (0, len(numbers) - len(head)))
+        # One kernel, where `.at[].set` takes two.
+        numbers = jnp.where(
+            np.arange(len(numbers)) < len(head), padded.astype(numbers.dtype), numbers
+        )
     else:
         numbers = jnp.asarray(pack((_FORMAT, configured, replacements)))
     bits = sum(slots[name].replaced.astype(np.uint32) << i for i, name in enumerate(sorted(slots)))

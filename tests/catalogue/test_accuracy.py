@@ -124,6 +124,14 @@ def test_x64_keeps_large_counts_exact(x64):
     assert schedule(jnp.array([15 * 10**12, 15 * 10**12 + 1])).tolist() == [1, 2]
 
 
+def test_x64_keeps_fractional_periods_exact(x64):
+    def epoch_at(steps, every):
+        return js.ByEpoch(lambda epoch: epoch, steps_per_epoch=every)(steps).tolist()
+
+    assert epoch_at([50_000_002, 50_000_003], 2.5) == [20_000_000, 20_000_001]
+    assert epoch_at([10**9 - 1, 10**9], 1000 / 3) == [2_999_999, 3_000_000]
+
+
 def test_the_peak_has_its_whole_gradient_where_it_ties_with_the_floor():
     def first_rate(peak):
         return js.ExponentialDecay(peak_value=peak, decay_steps=1, decay_rate=0.5, min_value=1)(0)

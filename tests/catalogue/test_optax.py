@@ -54,6 +54,20 @@ def test_a_batch_given_to_an_optimizer_does_not_broadcast_over_the_parameters():
         updates_of(optax.sgd(js.grid(SCHEDULE, peak_value=[1, 2, 3])))
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        optax.cosine_onecycle_schedule(100, 1.0),
+        lambda step: jnp.min(jnp.array([1 / (step + 1), step / 400])),
+        lambda step: jax.lax.cond(step < 20, lambda: 1.0, lambda: 2.0),
+        lambda step: jnp.take(jnp.arange(99.0), step),
+    ],
+)
+def test_a_function_of_one_step_works_on_many(function):
+    values = js.Shift(function, steps=0)([10, 50])
+    np.testing.assert_allclose(values, [function(10), function(50)], rtol=1e-6)
+
+
 def test_optax_schedules_and_plain_functions_are_children():
     table = jnp.array([5.0, 6.0, 7.0])
     parts = [optax.linear_schedule(0, 1, 2), lambda step: table[step], js.Constant(9)]

@@ -85,6 +85,12 @@ def test_bad_declarations(annotations, message):
         type("Bad", (js.Schedule,), {"__annotations__": annotations})
 
 
+@pytest.mark.parametrize("hook", ["__init__", "__post_init__", "__call__"])
+def test_a_method_that_would_be_bypassed_is_refused(hook):
+    with pytest.raises(TypeError, match=hook):
+        type("Bypassed", (js.WarmupCosine,), {hook: lambda self: None})
+
+
 def test_a_class_without_a_formula_cannot_be_built():
     with pytest.raises(TypeError, match="no formula"):
         js.Schedule()

@@ -37,6 +37,16 @@ def test_nested_fields():
     assert_holds(js.grid(JOIN, schedules__1__peak_value=[1]), [second])
 
 
+def test_a_mixed_batch_inside_a_combinator():
+    wrapped = js.Shift(js.stack([COSINE, NOAM]), steps=2)
+    expected = [
+        js.Shift(s.replace(warmup_steps=w), steps=2) for s in (COSINE, NOAM) for w in (0, 5)
+    ]
+    assert_holds(js.grid(wrapped, warmup_steps=[0, 5]), expected)
+    with pytest.raises(ValueError, match="Noam has no field 'peak_value'"):
+        js.grid(wrapped, peak_value=[1, 2])
+
+
 def test_a_batch_is_the_first_axis():
     expected = [s.replace(warmup_steps=w) for s in (COSINE, NOAM) for w in (0, 5)]
     assert_holds(js.grid(js.stack([COSINE, NOAM]), warmup_steps=[0, 5]), expected)

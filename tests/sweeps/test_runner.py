@@ -126,6 +126,20 @@ def test_a_folder_of_an_earlier_release(tmp_path):
     assert written == {file: file.stat().st_mtime_ns for file in stored.iterdir()}
 
 
+def test_a_folder_notices_a_change_behind_a_function_child(tmp_path):
+    factor = [1.0]
+    batch = VALUES * (lambda step: factor[0])
+    js.sweep(lambda schedule: schedule(0), batch, folder=tmp_path)
+    factor[0] = 2.0
+    with pytest.raises(ValueError, match="different traced program"):
+        js.sweep(lambda schedule: schedule(0), batch, folder=tmp_path)
+
+
+def test_under_the_callers_own_mesh():
+    with jax.set_mesh(jax.make_mesh((2,), ("data",), (jax.sharding.AxisType.Auto,))):
+        assert js.sweep(jnp.multiply, np.arange(3), np.int32(2)).tolist() == [0, 2, 4]
+
+
 def test_a_folder_of_other_work_is_refused(tmp_path):
     closed_over = {"table": np.zeros(100_000, np.float32), "scale": 1}
 
@@ -155,6 +169,7 @@ def test_a_folder_of_other_work_is_refused(tmp_path):
         (js.Constant(1), {}, "no leading axis: make a batch"),
         ([js.Constant(1)] * 2, {}, "jaxsched.stack"),
         (np.zeros(0), {}, "empty"),
+        ({"tokens": np.array([3 * 10**9])}, {}, r"batch\['tokens'\] holds .* not fit in int32"),
         (VALUES, {"chunk_size": 0}, "chunk_size=0"),
         (VALUES, {"devices": 2}, "devices=2"),
     ],
@@ -176,7 +191,7 @@ def test_tabulate(one_by_one):
 def test_tabulate_names_its_columns():
     inner = js.Constant(1)
     batch = js.grid(js.Join([inner, inner], boundaries=[1]), schedules__1__value=[1, 2])
-    assert js.tabulate(batch, np.array([7, 8]))[1] == {"value": 2, "result": 8}
+    assert js.tabulate(batch, np.array([7, 8]))[1] == {"schedules.1.value": 2, "result": 8}
     batch = js.grid(batch, schedules__0__value=[3, 4])
     row = js.tabulate(batch, {"test": {"loss": np.arange(4)}})[1]
     assert row == {"schedules.0.value": 4, "schedules.1.value": 1, "test.loss": 1}
