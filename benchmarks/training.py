@@ -11,7 +11,7 @@ from benchmarks.measure import Row, assert_same, race
 
 
 def rows(quick):
-    steps, rounds = (10, 1) if quick else (100, 100)
+    steps, rounds = (10, 1) if quick else (100, 400)
     schedule = js.WarmupCosine(peak_value=1e-3, warmup_steps=5, total_steps=steps)
     optimizers = {
         "ours": js.scheduled(optax.adamw, schedule),

@@ -40,6 +40,11 @@ def micro_batch(text, update, index):
     return text[starts + np.arange(LENGTH + 1)], np.arange(LENGTH) < lengths
 
 
+def change_state(optimizer, helper, *args, **kwargs):
+    """The helpers return a new state. NNX must find its values in the variables that it has."""
+    nnx.update(optimizer.opt_state, nnx.state(helper(optimizer.opt_state, *args, **kwargs)))
+
+
 @nnx.jit
 def train_step(model, optimizer, passages, mask):
     def mean_loss(model):
@@ -48,7 +53,7 @@ def train_step(model, optimizer, passages, mask):
         return losses.mean(where=mask)
 
     loss, gradients = nnx.value_and_grad(mean_loss)(model)
-    optimizer.opt_state = js.consume(optimizer.opt_state, mask.sum())
+    change_state(optimizer, js.consume, mask.sum())
     optimizer.update(model, gradients)
     return loss
 
@@ -102,7 +107,7 @@ def main():
         if (latest := checkpoints.latest_step()) is not None:
             template = ocp.args.StandardRestore(nnx.state((model, optimizer)))
             nnx.update((model, optimizer), checkpoints.restore(latest, args=template))
-            optimizer.opt_state = js.resume(optimizer.opt_state, schedule, policy=arguments.policy)
+            change_state(optimizer, js.resume, schedule, policy=arguments.policy)
             if arguments.policy != "override":
                 end = checkpoints.metadata(latest).custom_metadata["total_tokens"]
             print(f"Resumed after update {latest}.")
@@ -110,7 +115,7 @@ def main():
         if arguments.cool_down:
             end = js.progress(optimizer.opt_state).tokens + int(arguments.cool_down)
             cooling = schedule.replace(total_steps=end, decay_steps=arguments.cool_down)
-            optimizer.opt_state = js.reschedule(optimizer.opt_state, cooling)
+            change_state(optimizer, js.reschedule, cooling)
         train(model, optimizer, text, end, checkpoints)
 
     steps, tokens = js.progress(optimizer.opt_state)

@@ -1,20 +1,17 @@
 """Changing the schedule of a run: on purpose, or because a restored state disagrees."""
 
-import math
 import warnings
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, Literal, TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.calling import call
 from jaxsched._core.errors import brief, suggest
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.schedule import Schedule
 from jaxsched._training import clocks
-from jaxsched._training.counters import Counters
+from jaxsched._training.counters import KEPT, OVERRIDDEN, ZERO, Counters
 from jaxsched._training.differences import differences
 from jaxsched._training.groups import map_groups, one_group
 from jaxsched._training.optimizer import as_schedule
@@ -29,11 +26,11 @@ from jaxsched._training.state import (
     readable,
     stored_like,
 )
+from jaxsched._training.surprises import surprises
 
 State = TypeVar("State")
 
 _POLICIES = ("match", "checkpoint", "override")
-_JUMP = 0.01  # relative
 
 
 def reschedule(
@@ -57,7 +54,7 @@ def reschedule(
         clocks.check_fits(int(counters.clock), given[RATE], "reschedule")
     changed = {name: _replaced(slots[name], new, "reschedule") for name, new in given.items()}
     if not is_traced((state.counters, state.schedules, given)):
-        for message in _jumps(slots, slots | changed, counters, readable(state.rate)):
+        for message in surprises(slots, slots | changed, counters, readable(state.rate)):
             warnings.warn(message, stacklevel=2)
     return _with(opt_state, state, slots | changed, counters, given.get(RATE))
 
@@ -73,8 +70,8 @@ def resume(
     """Settle a restored state against the schedules that the optimizer is now built with.
 
     With `"match"` any difference from the schedules as they were configured is an error. With
-    `"checkpoint"` the saved ones win, and with `"override"` the given ones. The clock always comes
-    from the checkpoint.
+    `"checkpoint"` the saved ones win, and with `"override"` the given ones. The counts of steps and
+    tokens always come from the checkpoint.
     """
     if policy not in _POLICIES:
         raise ValueError(f"resume: policy={brief(policy)} is unknown. {suggest(policy, _POLICIES)}")
@@ -96,7 +93,9 @@ def resume(
         winner = slots[name].in_force if policy == "checkpoint" else new
         if policy == "checkpoint" or not holds_function(winner):
             settled[name] = _replaced(settled[name], winner, "resume")
-    counters = counters._replace(resumed=np.uint32(1))
+    counters = counters._replace(resumed=KEPT)
+    if policy == "override":
+        counters = counters._replace(resumed=OVERRIDDEN, clock_changed=ZERO)
     return _with(opt_state, state, settled, counters, settled[RATE].in_force)
 
 
@@ -132,25 +131,6 @@ def _require_match(slots: Mapping[str, Slot], given: Mapping[str, Schedule]) -> 
             + "".join(f"  {line}\n" for line in found)
             + "Pass policy='checkpoint' to keep the saved one, or 'override' for the new one."
         )
-
-
-def _jumps(
-    old: Mapping[str, Slot], new: Mapping[str, Slot], counters: Counters, last_rate: Any
-) -> Iterator[str]:
-    def value(slots: Mapping[str, Slot], name: str) -> float:
-        on_device = jax.tree.map(jnp.asarray, counters)
-        position = clocks.position(int(counters.clock), on_device, slots[RATE].in_force)
-        return float(call(slots[name].in_force, position))
-
-    for name in old:
-        before, after = value(old, name), value(new, name)
-        if name == RATE and holds_function(old[name].in_force):
-            before = float(last_rate)
-        if not math.isnan(before) and not math.isclose(before, after, rel_tol=_JUMP):
-            yield (
-                f"reschedule: {name} jumps from {before:.4g} to {after:.4g} at step"
-                f" {counters.steps}. Schedules count from the start of the run, not from now."
-            )
 
 
 def _with(

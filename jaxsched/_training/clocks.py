@@ -11,7 +11,7 @@ from jaxsched._core.errors import brief, suggest
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.position import Number, Position, gap, pick
 from jaxsched._core.schedule import Schedule
-from jaxsched._training.counters import NO_TOKENS, Counters
+from jaxsched._training.counters import NO_TOKENS, OVERRIDDEN, Counters
 from jaxsched._training.tokens import Tokens
 
 # Stored in checkpoints.
@@ -53,7 +53,10 @@ def with_clock(counters: Counters, clock: Clock) -> Counters:
     budget = NO_TOKENS
     if isinstance(clock, DecayByTokens):
         budget = Tokens.checked(clock.total_tokens, "DecayByTokens: total_tokens")
-    return counters._replace(clock=np.uint32(clock_code(clock)), total_tokens=budget)
+    code = np.uint32(clock_code(clock))
+    changed = (counters.clock != code) & (counters.steps > 0) & (counters.resumed != OVERRIDDEN)
+    changed = counters.clock_changed | changed.astype(np.uint32)
+    return counters._replace(clock=code, total_tokens=budget, clock_changed=changed)
 
 
 def check_fits(code: int, rate: Schedule, caller: str) -> None:

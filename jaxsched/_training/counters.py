@@ -11,6 +11,7 @@ from jaxsched._training.tokens import Tokens
 
 ZERO = np.uint32(0)
 NO_TOKENS = Tokens(ZERO, ZERO)
+KEPT, OVERRIDDEN = np.uint32(1), np.uint32(2)
 
 
 class Counters(NamedTuple):
@@ -24,8 +25,10 @@ class Counters(NamedTuple):
     clock: Any = ZERO  # likewise
     consumed: Any = ZERO  # 1 if `consume` was called for the next update
     miscounted: Any = ZERO  # 1 once an update had no count, or a traced one was negative or NaN
-    resumed: Any = ZERO  # 1 from `resume` until the next update
+    resumed: Any = ZERO  # KEPT or OVERRIDDEN, from `resume` until the next update
     replaced: Any = ZERO  # a bit for each scheduled argument whose replacement is in force
+    clock_changed: Any = ZERO  # 1 if a restored run went on with another kind of clock, unasked
+    checksum: Any = ZERO  # of the key of the schedules, for restores that ignore keys
 
     def to_array(self) -> jax.Array:
         # `stack` would compile to a kernel for each word. These selects fuse into one.

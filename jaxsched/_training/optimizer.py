@@ -61,6 +61,7 @@ def scheduled(
 
     def init(params: Any) -> ScheduledState:
         values = {name: schedule(0) for name, schedule in schedules.items()}
+        _refuse_frozen(lambda values: build(values).init(params), values)
         counters = clocks.with_clock(Counters(), clock)
         slots = {name: Slot.fresh(schedule) for name, schedule in schedules.items()}
         state = build_state(values[RATE], counters, slots)
@@ -68,8 +69,8 @@ def scheduled(
 
     @jax.jit  # for eager loops; inside a caller's jit it is inlined
     def advance(state: ScheduledState, schedules: dict[str, Schedule]) -> Any:
-        counters = clocks.with_clock(Counters.from_array(state.counters), clock)
         stored = read_slots(state)
+        counters = clocks.with_clock(Counters.from_array(state.counters), clock)
         slots = {k: _reconciled(stored.get(k), v, counters) for k, v in schedules.items()}
         position = _in_force(slots[RATE], lambda rate: clocks.position(code, counters, rate))
         values = {name: _value(slot, position) for name, slot in slots.items()}
@@ -96,12 +97,27 @@ def as_schedule(given: Any, place: str) -> Schedule:
     return Join([given], boundaries=[])
 
 
+def _refuse_frozen(init: Callable[[Any], Any], values: Mapping[str, jax.Array]) -> None:
+    """An optimizer that copies a value into its state would ignore the schedule from then on."""
+    jaxpr = jax.make_jaxpr(init)(values).jaxpr
+    for name, variable in zip(sorted(values), jaxpr.invars, strict=True):
+        derived = {id(variable)}
+        for equation in jaxpr.eqns:
+            if derived.intersection(map(id, equation.invars)):
+                derived.update(map(id, equation.outvars))
+        if derived.intersection(map(id, jaxpr.outvars)):
+            raise TypeError(
+                f"scheduled: this optimizer keeps its first {name} in its state, so a schedule"
+                " would have no effect. Pass the factory without inject_hyperparams, or a number."
+            )
+
+
 def _reconciled(stored: Slot | None, configured: Schedule, counters: Counters) -> Slot:
     """A replacement ends when the configuration changes, unless `resume` has just kept it."""
     if stored is None or signature(stored.configured) != signature(configured):
         return Slot.fresh(configured)
     before, now = (jnp.asarray(pack(s), jnp.float32) for s in (stored.configured, configured))
-    kept = jnp.array_equal(before, now) | (counters.resumed == 1)
+    kept = jnp.array_equal(before, now) | (counters.resumed != 0)
     return Slot(configured, stored.replacement, stored.replaced & kept)
 
 

@@ -1,5 +1,6 @@
 """The state of `scheduled`: as it is stored, and as the helpers work on it."""
 
+import zlib
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -54,16 +55,28 @@ def read_counters(state: ScheduledState) -> Counters:
 
 
 def read_slots(state: ScheduledState) -> dict[str, Slot]:
+    if len(state.schedules) != 1:
+        raise ValueError(
+            "The optimizer's state holds schedules of two classes, as after nnx.update with a new"
+            " class. To change the class, assign the result of resume or reschedule to opt_state."
+        )
     ((key, numbers),) = state.schedules.items()
     template, numbers = (_FORMAT, *templates_of(key)), readable(numbers)
     if numbers.dtype not in (np.float32, np.float64) or numbers.shape != pack(template).shape:
         raise ValueError(
             f"The optimizer's state holds its schedules as {numbers.dtype}{list(numbers.shape)},"
-            f" not as float32{list(pack(template).shape)}. Do not cast this state, and use a batch"
-            " of states inside jax.vmap."
+            f" not as float32{list(pack(template).shape)}. Do not cast this state. Use a batch"
+            " of states inside jax.vmap, and an abstract one inside jax.eval_shape."
         )
     _, configured, replacements = Layout.of(template).unpack(numbers)
-    bits = read_counters(state).replaced
+    counters = read_counters(state)
+    intact = counters.checksum == _checksum(key)
+    if not is_traced(intact) and not intact:
+        raise ValueError(
+            "The optimizer's state was saved with other classes of schedule, and restored without"
+            " checking its keys. Restore all of it, into a template with the saved classes."
+        )
+    bits = counters.replaced * intact.astype(np.uint32)
     return {
         name: Slot(configured[name], replacements[name], (bits >> index) & 1 == 1)
         for index, name in enumerate(sorted(configured))
@@ -90,7 +103,12 @@ def build_state(
     else:
         numbers = jnp.asarray(pack((_FORMAT, configured, replacements)))
     bits = sum(slots[name].replaced.astype(np.uint32) << i for i, name in enumerate(sorted(slots)))
-    return ScheduledState(None, rate, counters._replace(replaced=bits).to_array(), {key: numbers})
+    counters = counters._replace(replaced=bits, checksum=_checksum(key))
+    return ScheduledState(None, rate, counters.to_array(), {key: numbers})
+
+
+def _checksum(key: str) -> np.uint32:
+    return np.uint32(zlib.crc32(key.encode()))
 
 
 def unwrapped(field: Any) -> Any:

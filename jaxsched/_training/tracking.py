@@ -48,7 +48,7 @@ def consume(opt_state: State, tokens: Any) -> State:
 def learning_rate(opt_state: Any, group: Hashable | None = None) -> jax.Array:
     """The rate that the last update applied, or `schedule(0)` before the first. Works in `jit`."""
     state = one_group(opt_state, group, "learning_rate")
-    _warn_if_miscounted(state)
+    _warn_about_the_clock(state)
     return jnp.asarray(unwrapped(state.rate))
 
 
@@ -56,7 +56,7 @@ def learning_rates(opt_state: Any) -> dict[Hashable, jax.Array]:
     """`learning_rate` of every group, by label. A group without a label is `"default"`."""
     groups = groups_in(opt_state, "learning_rates")
     for state in groups.values():
-        _warn_if_miscounted(state)
+        _warn_about_the_clock(state)
     return {name: jnp.asarray(unwrapped(state.rate)) for name, state in groups.items()}
 
 
@@ -65,7 +65,7 @@ def progress(opt_state: Any, group: Hashable | None = None) -> Progress:
     state = one_group(opt_state, group, "progress")
     if is_traced(state.counters):
         raise TypeError("progress: it gives Python ints, so call it outside jit, scan and vmap.")
-    _warn_if_miscounted(state)
+    _warn_about_the_clock(state)
     counters = read_counters(state)
     return Progress(counters.steps.tolist(), counters.tokens.as_int())
 
@@ -87,10 +87,16 @@ def _check_room(counters: Counters, count: Tokens) -> None:
         raise ValueError(f"consume: {total:,} tokens are more than the 2**64 - 1 of a run.")
 
 
-def _warn_if_miscounted(state: ScheduledState) -> None:
+def _warn_about_the_clock(state: ScheduledState) -> None:
     if is_traced(state.counters):
         return
     counters = read_counters(state)
+    if np.any(counters.clock_changed):
+        warnings.warn(
+            "This run was saved on another kind of clock than it has now, so its schedule may be"
+            " read in the wrong unit. If that is meant, call resume with policy='override'.",
+            stacklevel=3,
+        )
     if np.any((counters.clock != BY_STEPS) & (counters.miscounted == 1)):
         warnings.warn(
             "This run is on a token clock, but an update had no valid count of tokens, so the"

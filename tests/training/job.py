@@ -16,7 +16,7 @@ SCHEDULE = js.WarmupStableDecay(peak_value=0.1, warmup_steps=2, total_steps=1e12
 RUNS = {  # the clock, and the total_steps and decay_steps of the cooldown
     "steps": ("steps", 9, 6),
     "tokens": ("tokens", 54e9, 36e9),
-    "decay": (js.DecayByTokens(total_tokens=6e10), 10, 7),
+    "decay": (js.DecayByTokens(total_tokens=6e10), 1e12, 8.75e11),
 }
 FORMATS = ("pickle", "msgpack", "orbax")
 

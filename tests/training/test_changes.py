@@ -147,6 +147,33 @@ def test_a_jump_is_a_warning_and_the_given_state_is_untouched():
     chex.assert_trees_all_equal(state, before)
 
 
+def test_a_new_end_that_would_not_be_kept_is_a_warning():
+    _, state = run(sgd(STABLE, clock=js.DecayByTokens(total_tokens=1000)), 1, tokens=1)
+    with pytest.warns(UserWarning, match="still ends at total_tokens"):
+        js.reschedule(state, STABLE.replace(total_steps=5, decay_steps=4))
+    warming = STABLE.replace(warmup_steps=20)
+    with pytest.warns(UserWarning, match="inside the warmup"):
+        js.reschedule(run(sgd(warming), 1)[1], warming.replace(total_steps=5, decay_steps=4))
+
+
+def test_another_kind_of_clock_is_a_warning_unless_overridden():
+    _, state = run(sgd(LINEAR), 1, tokens=2)
+    by_tokens = sgd(LINEAR, clock="tokens")
+    with pytest.warns(UserWarning, match="another kind of clock"):
+        js.learning_rate(run(by_tokens, 1, js.resume(state, LINEAR), tokens=2)[1])
+    overridden = js.resume(state, LINEAR, policy="override")
+    assert js.learning_rate(run(by_tokens, 1, overridden, tokens=2)[1]) == 0.5
+
+
+def test_a_restore_that_ignores_the_keys_is_noticed():
+    cosine = js.WarmupCosine(peak_value=1, total_steps=4)
+    saved = js.reschedule(sgd(cosine).init(PARAMS), cosine.replace(total_steps=8))
+    state = jax.tree.unflatten(jax.tree.structure(sgd(LINEAR).init(PARAMS)), jax.tree.leaves(saved))
+    with pytest.raises(ValueError, match="saved with other classes"):
+        js.resume(state, LINEAR)
+    assert run(sgd(LINEAR), 2, state)[0] == [1, 0.75]
+
+
 def test_rescheduling_another_argument():
     def decay_only(learning_rate, weight_decay):
         return optax.chain(optax.add_decayed_weights(weight_decay), optax.sgd(learning_rate))

@@ -171,6 +171,40 @@ def test_nnx_optimizer():
     assert (model.bias[0], len(traces)) == (-2.75, 1)
 
 
+@pytest.mark.parametrize("graph", [True, False])
+def test_nnx_update_reaches_the_optimizer_in_every_mode(graph):
+    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
+    optimizer = nnx.Optimizer(model, sgd(LINEAR, clock="tokens"), wrt=nnx.Param)
+
+    @nnx.jit(graph=graph)
+    def step(model, optimizer):
+        nnx.update(optimizer.opt_state, nnx.state(js.consume(optimizer.opt_state, 1)))
+        optimizer.update(model, jax.tree.map(jnp.ones_like, nnx.state(model)))
+
+    for _ in range(2):
+        step(model, optimizer)
+    assert (model.bias[0], js.progress(optimizer)) == (-1.75, (2, 2))
+
+
+@pytest.mark.parametrize(
+    ("factory", "kwargs", "name"),
+    [
+        (optax.inject_hyperparams(optax.sgd), {}, "learning_rate"),
+        (optax.rprop, {}, "learning_rate"),
+        (optax.contrib.schedule_free_adamw, {"b1": js.Constant(0.9)}, "b1"),
+    ],
+)
+def test_an_optimizer_that_would_freeze_the_value_is_refused(factory, kwargs, name):
+    with pytest.raises(TypeError, match=f"keeps its first {name}"):
+        js.scheduled(factory, LINEAR, **kwargs).init(PARAMS)
+
+
+def test_optax_can_tell_which_parts_of_the_state_follow_the_parameters():
+    optimizer = js.scheduled(optax.adam, LINEAR)
+    state = optax.tree.map_params(optimizer, lambda moment: moment + 1, optimizer.init(PARAMS))
+    assert (state.inner_state[0].mu["bias"][0], js.learning_rate(state)) == (1, 1)
+
+
 def test_plain_functions_run_but_cannot_be_swapped_in():
     rates, state = run(sgd(optax.linear_schedule(1, 0, 4)), 2)
     assert rates == [1, 0.75]
