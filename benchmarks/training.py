@@ -17,7 +17,12 @@ def rows(quick):
         "ours": js.scheduled(optax.adamw, schedule),
         "optax": optax.adamw(optax.warmup_cosine_decay_schedule(0, 1e-3, 5, steps)),
     }
-    for style, prepare in {"one jitted call each": _python_loop, "inside scan": _scan}.items():
+    styles = {
+        "one call each": functools.partial(_python_loop, donated=()),
+        "one call each, donated": functools.partial(_python_loop, donated=(0, 1)),
+        "inside scan": _scan,
+    }
+    for style, prepare in styles.items():
         runs = {name: prepare(optimizer, steps) for name, optimizer in optimizers.items()}
         assert_same(runs["ours"](), runs["optax"]())
         times = (seconds / steps for seconds in race(runs, rounds).values())
@@ -30,13 +35,14 @@ def _scan(optimizer, steps):
     )
 
 
-def _python_loop(optimizer, steps):
-    step = jax.jit(functools.partial(mlp.step, optimizer))
+def _python_loop(optimizer, steps, donated):
+    step = jax.jit(functools.partial(mlp.step, optimizer), donate_argnums=donated)
+    copy = jax.jit(lambda tree: jax.tree.map(jax.numpy.copy, tree))
     params, images, labels = mlp.make_data()
     start, images, labels = (params, optimizer.init(params)), images[0], labels[0]
 
     def run():
-        params, opt_state = start
+        params, opt_state = copy(start)
         for _ in range(steps):
             params, opt_state = step(params, opt_state, images, labels)
         return params[0][0]
