@@ -68,7 +68,7 @@ class Schedule(Record):
         """What the catalogue defines in place of `formula`: steps and counts are `Position`s."""
         return run_plain_formula(self, step)
 
-    def __call__(self, step: Number | Sequence[float] | Position) -> jax.Array:
+    def __call__(self, step: jax.typing.ArrayLike | Sequence[float] | Position) -> jax.Array:
         """The value at a 0-based step, or at each of an array of steps."""
         if isinstance(step, Position):
             return self._at(step)
