@@ -14,7 +14,9 @@ from jaxsched._catalogue.rules import (
     is_geometric,
     length_of,
 )
+from jaxsched._core.children import Child
 from jaxsched._core.curves import Curve, glide
+from jaxsched._core.errors import Refusal
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import Boundaries, Count, Value
 from jaxsched._core.position import Position
@@ -45,6 +47,15 @@ class Join(Schedule):
     def _stages(self) -> list[Stage]:
         parts = zip(self.schedules, (0, *self.boundaries), strict=True)
         return [stage for child, start in parts for stage in stages_of(child, start)]
+
+
+def as_schedule(given: Any, caller: str, name: str = "schedule") -> Schedule:
+    """An argument that may be a plain function of the step, as a schedule."""
+    try:
+        Child().accept(given)
+    except Refusal as refusal:
+        raise refusal.about(caller, name) from None
+    return given if isinstance(given, Schedule) else Join([given], boundaries=[])
 
 
 class Warmup(Schedule):

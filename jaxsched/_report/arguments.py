@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsched._catalogue.joins import Join
+from jaxsched._catalogue.joins import as_schedule
 from jaxsched._core.errors import brief
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.numbers import is_real
@@ -14,12 +14,9 @@ from jaxsched._report.probing import LONGEST_RUN
 from jaxsched._sweeps.batch import batch_size
 
 
-def as_schedule(given: Any, caller: str) -> Schedule:
+def as_concrete_schedule(given: Any, caller: str) -> Schedule:
     """A concrete schedule or batch. A plain function of the step becomes a schedule."""
-    if isinstance(given, type) or not callable(given):
-        raise TypeError(f"{caller}: {brief(given)} is not a schedule or a function of the step.")
-    if not isinstance(given, Schedule):
-        return Join([given], boundaries=[])
+    given = as_schedule(given, caller)
     if is_traced(given):
         raise TypeError(f"{caller}: the schedule is traced. Call {caller} outside jit and vmap.")
     return given if batch_size(given) else given._resolved()  # type: ignore[return-value]

@@ -8,7 +8,7 @@ import numpy as np
 
 from jaxsched._core.schedule import Schedule
 from jaxsched._report import wording
-from jaxsched._report.arguments import as_schedule, as_total_steps
+from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.extent import Extent
 from jaxsched._report.finding import Finding
 from jaxsched._report.jumps import unexpected_jumps
@@ -33,7 +33,10 @@ def check(
     >>> [finding.steps for finding in js.check(schedule, total_steps=1000)]
     [(900, 999)]
     """
-    schedule, total_steps = as_schedule(schedule, "check"), as_total_steps(total_steps, "check")
+    schedule, total_steps = (
+        as_concrete_schedule(schedule, "check"),
+        as_total_steps(total_steps, "check"),
+    )
     if not batch_size(schedule):
         return _check_one(schedule, total_steps)
     return [

@@ -5,7 +5,7 @@ from typing import Any, Self
 
 from jaxsched._core.schedule import Schedule
 from jaxsched._report import wording
-from jaxsched._report.arguments import as_schedule, as_total_steps
+from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.extent import Extent
 from jaxsched._report.segments import Segment, find_segments
 from jaxsched._report.survey import Survey
@@ -58,7 +58,7 @@ def describe(
     Summed rate over 1,000 steps: 0.15.
     From step 1,000 on, the value is 0.
     """
-    schedule = as_schedule(schedule, "describe")
+    schedule = as_concrete_schedule(schedule, "describe")
     if size := batch_size(schedule):
         raise ValueError(
             f"describe: this is a batch of {size} schedules, not one."

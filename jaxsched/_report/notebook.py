@@ -6,7 +6,7 @@ import numpy as np
 
 from jaxsched._core.schedule import Schedule
 from jaxsched._report import wording
-from jaxsched._report.arguments import as_schedule
+from jaxsched._report.arguments import as_concrete_schedule
 from jaxsched._report.extent import Extent
 from jaxsched._report.survey import Survey
 from jaxsched._sweeps.batch import batch_size
@@ -18,7 +18,7 @@ _LEFT, _TOP, _WIDTH, _HEIGHT = 70, 8, 320, 90
 def as_html(schedule: Schedule) -> str | None:
     """None, which leaves the plain `repr`, for whatever has no values to draw."""
     try:
-        picture = _picture(as_schedule(schedule, "display"))
+        picture = _picture(as_concrete_schedule(schedule, "display"))
     except Exception:  # gradients, tracers, placeholders, a formula that is still being written
         return None
     call = html.escape(repr(schedule))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from jaxsched._core.schedule import Schedule
-from jaxsched._report.arguments import as_schedule, as_total_steps
+from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.axes import add_legend, axes_for, colours_for, literal
 from jaxsched._report.extent import Extent
 from jaxsched._report.results import plot_results
@@ -91,11 +91,13 @@ def _labelled(arguments: tuple[Any, ...]) -> list[tuple[str, Schedule]]:
 def _named(arguments: tuple[Any, ...]) -> Iterator[tuple[str | None, Schedule]]:
     for argument in arguments:
         if isinstance(argument, Mapping):
-            yield from ((str(name), as_schedule(item, "plot")) for name, item in argument.items())
+            yield from (
+                (str(name), as_concrete_schedule(item, "plot")) for name, item in argument.items()
+            )
             continue
         for item in argument if isinstance(argument, list | tuple) else [argument]:
             name = None if isinstance(item, Schedule) else getattr(item, "__name__", "function")
-            yield name, as_schedule(item, "plot")
+            yield name, as_concrete_schedule(item, "plot")
 
 
 def _leave_out_the_depths(axes: Axes, points: list[tuple[np.ndarray, np.ndarray]]) -> None:

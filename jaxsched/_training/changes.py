@@ -7,6 +7,7 @@ from typing import Any, Literal, TypeVar
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsched._catalogue.joins import as_schedule
 from jaxsched._core.errors import brief, suggest
 from jaxsched._core.kinds import is_traced
 from jaxsched._core.schedule import Schedule
@@ -14,7 +15,6 @@ from jaxsched._training import clocks
 from jaxsched._training.counters import KEPT, OVERRIDDEN, ZERO, Counters
 from jaxsched._training.differences import differences
 from jaxsched._training.groups import map_groups, one_group
-from jaxsched._training.optimizer import as_schedule
 from jaxsched._training.signatures import holds_function
 from jaxsched._training.state import (
     RATE,
@@ -110,7 +110,7 @@ def _given(
             raise ValueError(
                 f"{caller}: {name} is not scheduled in this state. {suggest(name, slots)}"
             )
-        given[name] = as_schedule(given[name], f"{caller}: {name}")
+        given[name] = as_schedule(given[name], caller, name)._require_single()
     return given
 
 

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxsched._catalogue.joins import Join
+from jaxsched._catalogue.joins import as_schedule
 from jaxsched._core.calling import fresh_views
 from jaxsched._core.errors import brief
 from jaxsched._core.packing import pack
@@ -47,7 +47,7 @@ def scheduled(
         )
     if RATE in kwargs:
         raise TypeError(f"scheduled: {RATE} is given twice: the schedule is the learning rate.")
-    schedules = {RATE: as_schedule(schedule, "scheduled: schedule")}
+    schedules = {RATE: as_schedule(schedule, "scheduled")._require_single()}
     schedules |= {k: v._require_single() for k, v in kwargs.items() if isinstance(v, Schedule)}
     code = clocks.clock_code(clock)
     clocks.check_fits(code, schedules[RATE], "scheduled")
@@ -87,14 +87,6 @@ def scheduled(
         return updates, new_state._replace(inner_state=inner_state)
 
     return optax.GradientTransformationExtraArgs(init, update)
-
-
-def as_schedule(given: Any, place: str) -> Schedule:
-    if isinstance(given, Schedule):
-        return given._require_single()
-    if isinstance(given, type) or not callable(given):
-        raise TypeError(f"{place}={brief(given)} is not a schedule. For a number, use Constant.")
-    return Join([given], boundaries=[])
 
 
 def _refuse_frozen(init: Callable[[Any], Any], values: Mapping[str, jax.Array]) -> None:
