@@ -5,11 +5,7 @@ from typing import Literal
 import jax
 import jax.numpy as jnp
 
-from jaxsched._core.curves import at_least, interpolate
-from jaxsched._core.numbers import Count, Value
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, Stage
+from jaxsched._core import HOLD, Count, Number, Schedule, Stage, Value, at_least, interpolate
 
 _HALVING = -0.693  # the original's rounding of log(1/2)
 

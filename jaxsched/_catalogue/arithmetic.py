@@ -8,15 +8,22 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._catalogue.basic import Constant
-from jaxsched._core.checks import refuse
-from jaxsched._core.choices import select
-from jaxsched._core.curves import at_least, at_most, or_else
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import SignedValue
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule, ScheduleLike
-from jaxsched._core.stages import Stage, overlap, stages_of
-from jaxsched._core.structure import leaves_of
+from jaxsched._core import (
+    Number,
+    Schedule,
+    ScheduleLike,
+    SignedValue,
+    Stage,
+    Traced,
+    at_least,
+    at_most,
+    leaves_of,
+    or_else,
+    overlap,
+    refuse,
+    select,
+    stages_of,
+)
 
 _SYMBOLS = {"add": "+", "subtract": "-", "multiply": "*", "divide": "/"}
 

@@ -6,12 +6,21 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.rules import check_geometric
-from jaxsched._core.curves import Curve, at_least, at_most, blend, interpolate
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import Count, SignedValue, Value
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, Stage
+from jaxsched._core import (
+    HOLD,
+    Count,
+    Curve,
+    Number,
+    Schedule,
+    SignedValue,
+    Stage,
+    Traced,
+    Value,
+    at_least,
+    at_most,
+    blend,
+    interpolate,
+)
 
 
 class Constant(Schedule):

@@ -4,10 +4,15 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.warmup import WarmedUpRun
-from jaxsched._core.curves import blend, power_of_rest, progress, sine_squared
-from jaxsched._core.numbers import Value
-from jaxsched._core.position import Number
-from jaxsched._core.stages import Stage
+from jaxsched._core import (
+    Number,
+    Stage,
+    Value,
+    blend,
+    distance_from_nearer_end,
+    power_of_rest,
+    sine_squared,
+)
 
 
 class WarmupCosinePower(WarmedUpRun):
@@ -30,7 +35,7 @@ class WarmupCosinePower(WarmedUpRun):
     power: Value
 
     def _after_warmup(self, step: jax.Array) -> Number:
-        distance, from_start = progress(step, self.warmup_steps, self.total_steps)
+        distance, from_start = distance_from_nearer_end(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - sine_squared(distance), sine_squared(distance))
         return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
 

@@ -4,13 +4,20 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.rules import check_geometric
-from jaxsched._core.checks import refuse
-from jaxsched._core.curves import Curve, blend, interpolate
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import Count, Rate, Value
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, Stage
+from jaxsched._core import (
+    HOLD,
+    Count,
+    Curve,
+    Number,
+    Rate,
+    Schedule,
+    Stage,
+    Traced,
+    Value,
+    blend,
+    interpolate,
+    refuse,
+)
 
 
 class OneCycle(Schedule):

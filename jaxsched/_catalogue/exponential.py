@@ -4,10 +4,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.warmup import WarmedUp
-from jaxsched._core.curves import at_least, at_most
-from jaxsched._core.numbers import Count, PositiveCount, Rate, Value
-from jaxsched._core.position import Number
-from jaxsched._core.stages import HOLD, Stage
+from jaxsched._core import HOLD, Count, Number, PositiveCount, Rate, Stage, Value, at_least, at_most
 
 
 class ExponentialDecay(WarmedUp):

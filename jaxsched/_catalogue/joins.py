@@ -7,15 +7,25 @@ import jax.numpy as jnp
 import optax
 
 from jaxsched._catalogue.rules import FOR_GEOMETRIC, SMALLEST, check_geometric, check_length
-from jaxsched._core.checks import refuse
-from jaxsched._core.children import as_schedule
-from jaxsched._core.curves import Curve, at_least, interpolate
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import Boundaries, Count, Value
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules
-from jaxsched._core.stages import HOLD, Stage, stages_of
-from jaxsched._core.structure import length_of
+from jaxsched._core import (
+    HOLD,
+    Boundaries,
+    Count,
+    Curve,
+    Number,
+    Schedule,
+    ScheduleLike,
+    Schedules,
+    Stage,
+    Traced,
+    Value,
+    as_schedule,
+    at_least,
+    interpolate,
+    list_length,
+    refuse,
+    stages_of,
+)
 
 
 class Join(Schedule):
@@ -35,7 +45,7 @@ class Join(Schedule):
     boundaries: Boundaries
 
     def __check_init__(self) -> None:
-        needed = length_of(self, "schedules") - 1
+        needed = list_length(self, "schedules") - 1
         check_length(self, "boundaries", needed, "one between each two schedules")
 
     def formula(self, step: jax.Array) -> Number:

@@ -9,18 +9,26 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.rules import SMALLEST
-from jaxsched._core import registry
-from jaxsched._core.checks import refuse
-from jaxsched._core.children import Child, Table
-from jaxsched._core.choices import TracedChoice
-from jaxsched._core.curves import Curve, count_passed, interpolate, look_up
-from jaxsched._core.errors import BadValue
-from jaxsched._core.numbers import Count, SignedValue
-from jaxsched._core.position import Number
-from jaxsched._core.record import Record
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, Stage
-from jaxsched._core.structure import leaves_of
+from jaxsched._core import (
+    HOLD,
+    BadValue,
+    Child,
+    Count,
+    Curve,
+    Number,
+    Record,
+    Schedule,
+    SignedValue,
+    StackedChildren,
+    Stage,
+    TracedChoice,
+    count_passed,
+    interpolate,
+    leaves_of,
+    look_up,
+    refuse,
+    registry,
+)
 
 
 class Phase(Record):
@@ -64,7 +72,9 @@ class Phases(Schedule):
     [0.0, 0.5, 1.0, 1.0, 1.0, 0.5, 0.0]
     """
 
-    phases: Annotated[Sequence[Phase], Table(_OnePhase())] = dataclasses.field(kw_only=False)
+    phases: Annotated[Sequence[Phase], StackedChildren(_OnePhase())] = dataclasses.field(
+        kw_only=False
+    )
     init_value: SignedValue = 0
 
     def __check_init__(self) -> None:

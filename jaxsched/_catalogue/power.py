@@ -4,12 +4,21 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.warmup import WarmedUp, WarmedUpRun
-from jaxsched._core.checks import refuse
-from jaxsched._core.curves import at_least, at_most, blend, power_of_rest, progress
-from jaxsched._core.numbers import Count, PositiveCount, PositiveSize, Value
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import Stage
+from jaxsched._core import (
+    Count,
+    Number,
+    PositiveCount,
+    PositiveSize,
+    Schedule,
+    Stage,
+    Value,
+    at_least,
+    at_most,
+    blend,
+    distance_from_nearer_end,
+    power_of_rest,
+    refuse,
+)
 
 
 class WarmupPolynomial(WarmedUpRun):
@@ -32,7 +41,7 @@ class WarmupPolynomial(WarmedUpRun):
     power: Value
 
     def _after_warmup(self, step: jax.Array) -> Number:
-        distance, from_start = progress(step, self.warmup_steps, self.total_steps)
+        distance, from_start = distance_from_nearer_end(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - distance, distance)
         return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
 

@@ -6,11 +6,20 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.warmup import WarmedUp
-from jaxsched._core.curves import at_least, blend, interpolate
-from jaxsched._core.exact import rounded
-from jaxsched._core.numbers import PositiveCount, PositiveRate, Rate, Value
-from jaxsched._core.position import EXACT_BELOW, Number, to_float
-from jaxsched._core.stages import Stage
+from jaxsched._core import (
+    EXACT_BELOW,
+    Number,
+    PositiveCount,
+    PositiveRate,
+    Rate,
+    Stage,
+    Value,
+    as_plain_float,
+    at_least,
+    blend,
+    interpolate,
+    to_float,
+)
 
 
 class CosineRestarts(WarmedUp):
@@ -106,7 +115,9 @@ def _cycle_start(
         total, power = jnp.where(odd, total + power, total), jnp.where(odd, power * factor, power)
     in_integers = to_float(total * jnp.asarray(period).astype(jnp.int32))
     whole = (factor > 1) & (to_float(factor) == growth) & (jnp.floor(period) == period)
-    whole &= jnp.abs(rounded(in_integers) - fixed) < float(EXACT_BELOW)  # or int32 has wrapped
+    whole &= jnp.abs(as_plain_float(in_integers) - fixed) < float(
+        EXACT_BELOW
+    )  # or int32 has wrapped
 
     # Otherwise a start within rounding error of a whole step, as 8 + 4 + 2 is, lies on that step.
     error = 2 * jnp.finfo(start.dtype).eps * fixed * (1 + jnp.maximum(cycle * log_growth, 0))

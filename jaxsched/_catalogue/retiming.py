@@ -8,13 +8,23 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._catalogue.rules import check_length
-from jaxsched._core.curves import count_passed, look_up
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import Boundaries, PositiveCount, PositiveCounts, Rate, SignedCount
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule, ScheduleLike
-from jaxsched._core.stages import HOLD, Stage, stages_of
-from jaxsched._core.structure import length_of
+from jaxsched._core import (
+    HOLD,
+    Boundaries,
+    Number,
+    PositiveCount,
+    PositiveCounts,
+    Rate,
+    Schedule,
+    ScheduleLike,
+    SignedCount,
+    Stage,
+    Traced,
+    count_passed,
+    list_length,
+    look_up,
+    stages_of,
+)
 
 
 class ByEpoch(Schedule):
@@ -70,7 +80,7 @@ class ByExamples(Schedule):
     boundaries: Boundaries = ()
 
     def __check_init__(self) -> None:
-        needed = length_of(self, "boundaries") + 1
+        needed = list_length(self, "boundaries") + 1
         check_length(self, "batch_sizes", needed, "one to start with, and one for each boundary")
 
     def formula(self, step: jax.Array) -> Number:

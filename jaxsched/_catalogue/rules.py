@@ -2,10 +2,7 @@
 
 import numpy as np
 
-from jaxsched._core.checks import refuse
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.record import Record
-from jaxsched._core.structure import leaves_of, length_of
+from jaxsched._core import Record, is_traced, leaves_of, list_length, refuse
 
 SMALLEST = float(np.finfo(np.float32).tiny)
 FOR_GEOMETRIC = "for curve='geometric': raise it, or choose another curve."
@@ -21,5 +18,5 @@ def check_geometric(record: Record, curve: str, *ends: str) -> None:
 
 
 def check_length(record: Record, name: str, needed: int, why: str) -> None:
-    if (length := length_of(record, name)) != needed:
+    if (length := list_length(record, name)) != needed:
         refuse(record, name, f"has {length} items and needs {needed}: {why}.")

@@ -6,15 +6,25 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.rules import check_geometric, check_length
-from jaxsched._core.checks import refuse
-from jaxsched._core.choices import select
-from jaxsched._core.curves import Curve, count_passed, interpolate, look_up
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import Boundaries, SignedValue, SignedValues, Value, Values
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, Stage
-from jaxsched._core.structure import length_of
+from jaxsched._core import (
+    HOLD,
+    Boundaries,
+    Curve,
+    Number,
+    Schedule,
+    SignedValue,
+    SignedValues,
+    Stage,
+    Traced,
+    Value,
+    Values,
+    count_passed,
+    interpolate,
+    list_length,
+    look_up,
+    refuse,
+    select,
+)
 
 
 class ManualStep(Schedule):
@@ -38,13 +48,13 @@ class ManualStep(Schedule):
     warmup: Traced[bool] = False
 
     def __check_init__(self) -> None:
-        steps = length_of(self, "after_steps")
+        steps = list_length(self, "after_steps")
         check_length(self, "values", steps, "one for each of after_steps")
         if not steps and self.warmup:
             refuse(self, "warmup", "has no value to go to: give after_steps and values.")
 
     def formula(self, step: jax.Array) -> Number:
-        if not length_of(self, "values"):
+        if not list_length(self, "values"):
             return self.init_value
         after, values = self.after_steps, self.values
         rising = interpolate(step, stop=after[0], begin=self.init_value, end=values[0])
@@ -82,7 +92,7 @@ class Piecewise(Schedule):
     curve: Traced[Literal["step", Curve]] = "step"
 
     def __check_init__(self) -> None:
-        check_length(self, "values", length_of(self, "boundaries"), "one for each boundary")
+        check_length(self, "values", list_length(self, "boundaries"), "one for each boundary")
         check_geometric(self, self.curve, "init_value", "values")
 
     def formula(self, step: jax.Array) -> Number:

@@ -6,12 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._catalogue.rules import check_geometric
-from jaxsched._core.curves import Curve, interpolate
-from jaxsched._core.fields import Traced
-from jaxsched._core.numbers import Count, Value
-from jaxsched._core.position import Number
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, Stage
+from jaxsched._core import HOLD, Count, Curve, Number, Schedule, Stage, Traced, Value, interpolate
 
 
 class WarmedUp(Schedule, internal=True):

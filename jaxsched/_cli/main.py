@@ -18,8 +18,8 @@ import jaxsched
 from jaxsched._cli.arguments import StepCount
 from jaxsched._cli.forecast import forecast
 from jaxsched._cli.program import Program, version
-from jaxsched._config.words import read_schedule, read_settings, split_at_sources
-from jaxsched._report.finding import Finding
+from jaxsched._config import read_schedule, read_settings, split_at_sources
+from jaxsched._report import Finding
 
 _ROWS_AT_ONCE = 4096
 _WIDEST = 100

@@ -3,11 +3,10 @@
 import os
 from pathlib import Path
 
-from jaxsched._config.formats import read_data, write_data
 from jaxsched._config.mapping import from_config, to_config
 from jaxsched._config.sections import section_of
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.storage import write_whole
+from jaxsched._core import Schedule
+from jaxsched._files import read_data, write_data, write_whole
 
 
 def save(schedule: Schedule, path: str | os.PathLike[str]) -> None:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import core_schema
 
 from jaxsched._config.mapping import from_config, to_config
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
 
 
 def schema_of(cls: type[Schedule]) -> core_schema.CoreSchema:

@@ -9,13 +9,16 @@ import tyro
 
 from jaxsched._config.mapping import read_field
 from jaxsched._config.words import read_brackets, read_schedule
-from jaxsched._core.building import accept
-from jaxsched._core.children import Child
-from jaxsched._core.fields import REQUIRED, Field
-from jaxsched._core.numbers import NumberList
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.shares import shares_as_text
-from jaxsched._core.structure import fields_of
+from jaxsched._core import (
+    REQUIRED,
+    Child,
+    Field,
+    NumberList,
+    Schedule,
+    accept,
+    fields_of,
+    shares_as_text,
+)
 
 
 @functools.cache

@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsched._config.scalars import read_flag
-from jaxsched._core import registry
-from jaxsched._core.errors import brief
-from jaxsched._core.structure import fields_of
+from jaxsched._core import brief, fields_of, registry
+from jaxsched._files import read_flag
 
 _NO_FIELDS = ("_target_", "_args_", "_partial_", "_convert_", "_recursive_")
 

@@ -4,20 +4,31 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jaxsched._config.hydra import as_our_form
-from jaxsched._config.limits import check_data
-from jaxsched._config.scalars import is_null, read_flag, read_number, read_option
-from jaxsched._core import registry
-from jaxsched._core.batches import unmixed
-from jaxsched._core.children import Child, Children
-from jaxsched._core.choices import Choice, Flag
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.fields import REQUIRED
-from jaxsched._core.kinds import Kind, OrNone, innermost, is_traced
-from jaxsched._core.numbers import Factor, NumberList, Real
-from jaxsched._core.record import Record
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.shares import shares_as_text
-from jaxsched._core.structure import batch_shape, fields_of, places
+from jaxsched._core import (
+    REQUIRED,
+    Child,
+    Children,
+    Choice,
+    Factor,
+    Flag,
+    Kind,
+    NumberList,
+    OrNone,
+    Real,
+    Record,
+    Schedule,
+    batch_shape,
+    brief,
+    fields_of,
+    innermost,
+    is_traced,
+    own_fields,
+    registry,
+    shares_as_text,
+    suggest,
+    unmixed,
+)
+from jaxsched._files import check_data, is_null, read_flag, read_number, read_option
 
 
 def to_config(schedule: Schedule) -> dict[str, Any]:
@@ -67,7 +78,7 @@ def _write_record(record: Any, where: str) -> dict[str, Any]:
             " from the catalogue, or make it a subclass of jaxsched.Schedule."
         )
     config: dict[str, Any] = {"type": type(record).__name__}
-    for place in places(record):
+    for place in own_fields(record):
         value, name = shares_as_text(place.value), f"{config['type']}: {place.field.name}"
         if isinstance(place.field.kind, Children):
             value = [_write_record(item, f"{name}[{i}]") for i, item in enumerate(value)]

@@ -5,10 +5,8 @@ import warnings
 from collections.abc import Mapping
 from typing import Any
 
-from jaxsched._config.limits import check_size
-from jaxsched._config.unreadable import Unreadable
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.kinds import Path
+from jaxsched._core import FieldPath, brief, suggest
+from jaxsched._files import Unreadable, check_size
 
 _REFERENCE = re.compile(r"\$\{\s*(\.*)([\w.\[\]-]+)\s*\}")  # OmegaConf's ${a.b} and ${..b}
 _MOST_LINKS = 32
@@ -20,7 +18,7 @@ def section_of(content: Any, key: str | None) -> Any:
         raise TypeError(f"key={brief(key)} is not text, such as 'optimizer.schedule'.")
     path, values = split_key(key or ""), 0
 
-    def filled(path: Path, depth: int) -> Any:
+    def filled(path: FieldPath, depth: int) -> Any:
         nonlocal values
         check_size(values=(values := values + 1), depth=depth)
         path, part = _found(content, path)
@@ -35,7 +33,7 @@ def section_of(content: Any, key: str | None) -> Any:
     return filled(path, 0)
 
 
-def with_value(content: Any, path: Path, value: Any) -> Any:
+def with_value(content: Any, path: FieldPath, value: Any) -> Any:
     """A copy in which the key at `path` has this value, or None if there is no such key."""
     if not path:
         return value
@@ -52,14 +50,14 @@ def _by_name(part: Any) -> Mapping[Any, Any]:
     return part if isinstance(part, Mapping) else {}
 
 
-def split_key(key: str) -> Path:
+def split_key(key: str) -> FieldPath:
     return tuple(re.findall(r"[^.\[\]]+", key))
 
 
-def _found(content: Any, wanted: Path) -> tuple[Path, Any]:
+def _found(content: Any, wanted: FieldPath) -> tuple[FieldPath, Any]:
     """Where a path leads once references are followed, and what is there."""
     part, rest, links, sought_by = content, list(wanted), 0, ""
-    path: Path = ()
+    path: FieldPath = ()
     while rest:
         names, place = _by_name(part), ".".join(map(str, path)) or "the config"
         if rest[0] not in names:
@@ -81,7 +79,7 @@ def _found(content: Any, wanted: Path) -> tuple[Path, Any]:
     return path, part
 
 
-def _warn_of_other_files(defaults: Any, path: Path) -> None:
+def _warn_of_other_files(defaults: Any, path: FieldPath) -> None:
     """Hydra would merge them in, and a field that is set only there would be missed."""
     for entry in defaults if isinstance(defaults, list) else ():
         groups = entry if isinstance(entry, Mapping) else {}

@@ -8,15 +8,10 @@ from typing import Any
 import yaml
 
 from jaxsched._config.files import schedule_in
-from jaxsched._config.formats import read_data
 from jaxsched._config.mapping import from_config, read_field
 from jaxsched._config.sections import split_key, with_value
-from jaxsched._core import registry
-from jaxsched._core.children import Child
-from jaxsched._core.kinds import innermost
-from jaxsched._core.paths import find_fields, split_name
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.structure import fields_of
+from jaxsched._core import Child, Schedule, fields_of, find_fields, innermost, registry, split_name
+from jaxsched._files import read_data
 
 
 def read_schedule(source: str, settings: Sequence[str] = (), key: str | None = None) -> Schedule:

@@ -5,11 +5,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsched._catalogue.basic import Ramp
-from jaxsched._catalogue.joins import Join, Warmup
-from jaxsched._catalogue.retiming import Repeat, Shift
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupStableDecay
-from jaxsched._config.scalars import is_null, read_option
+from jaxsched._catalogue import (
+    Join,
+    Ramp,
+    Repeat,
+    Shift,
+    Warmup,
+    WarmupConstant,
+    WarmupCosine,
+    WarmupStableDecay,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section
@@ -23,7 +28,8 @@ from jaxsched._convert.transformers import (
     scheduler_type,
     trainer_schedule,
 )
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
+from jaxsched._files import is_null, read_option
 
 _OPTIONAL = (
     *("max_steps", "warmup_steps", "warmup_ratio", "lr_scheduler_kwargs", "lr_quadratic_warmup"),

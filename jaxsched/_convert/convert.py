@@ -3,7 +3,6 @@
 import warnings
 from typing import Any
 
-from jaxsched._config.scalars import read_option
 from jaxsched._convert.axolotl import from_axolotl
 from jaxsched._convert.deepspeed import from_deepspeed
 from jaxsched._convert.keras import from_keras
@@ -20,8 +19,8 @@ from jaxsched._convert.torch import from_torch
 from jaxsched._convert.torcheasyrec import from_torcheasyrec
 from jaxsched._convert.torchtitan import from_torchtitan
 from jaxsched._convert.transformers import from_transformers
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule, brief, suggest
+from jaxsched._files import read_option
 
 _CONVERTERS: dict[str, Converter] = {
     "transformers": from_transformers,

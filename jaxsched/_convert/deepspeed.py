@@ -6,9 +6,7 @@ Its warmups start at iteration -1, so the update at step `s` has the rate of ite
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxsched._catalogue.basic import Constant, LogRamp, Ramp
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.retiming import ByEpoch, ByExamples, Shift
+from jaxsched._catalogue import ByEpoch, ByExamples, Constant, Join, LogRamp, Ramp, Shift
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, scheduler_section, surroundings
@@ -16,8 +14,7 @@ from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import inverse_time
 from jaxsched._convert.torch import CLASSES as TORCH_CLASSES
 from jaxsched._convert.torch import torch_schedule
-from jaxsched._core.errors import BadValue
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import BadValue, Schedule
 
 _LONGEST_RUN = 2**30
 _NO_BLOCK = "without a scheduler block, the schedule is the training script's own"

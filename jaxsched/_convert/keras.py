@@ -3,20 +3,24 @@
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.exponential import ExponentialDecay
-from jaxsched._catalogue.power import Noam, PolynomialCycles, WarmupPolynomial
-from jaxsched._catalogue.restarts import CosineRestarts
-from jaxsched._catalogue.retiming import ByEpoch
-from jaxsched._catalogue.tables import ManualStep
-from jaxsched._catalogue.warmup import WarmupCosine
-from jaxsched._config.namespaces import as_mapping
+from jaxsched._catalogue import (
+    ByEpoch,
+    Constant,
+    CosineRestarts,
+    ExponentialDecay,
+    ManualStep,
+    Noam,
+    PolynomialCycles,
+    WarmupCosine,
+    WarmupPolynomial,
+)
 from jaxsched._convert import readers as read
+from jaxsched._convert.namespaces import as_mapping
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, scheduler_section
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import accumulated, inverse_time
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
 
 _WRAPPERS = ("__tensor__", "__numpy__", "__tuple__")
 

@@ -10,13 +10,16 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsched._catalogue.arithmetic import Clip
-from jaxsched._catalogue.basic import Ramp
-from jaxsched._catalogue.cosine_power import WarmupCosinePower
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.power import InverseSqrt, WarmupPolynomial
-from jaxsched._catalogue.retiming import Repeat, Shift
-from jaxsched._config.scalars import read_number
+from jaxsched._catalogue import (
+    Clip,
+    InverseSqrt,
+    Join,
+    Ramp,
+    Repeat,
+    Shift,
+    WarmupCosinePower,
+    WarmupPolynomial,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, is_section
@@ -30,9 +33,8 @@ from jaxsched._convert.trainers import (
     warmup_stable_decay,
     warn_if_bare,
 )
-from jaxsched._core.curves import Curve
-from jaxsched._core.numbers import is_real
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Curve, Schedule, is_real
+from jaxsched._files import read_number
 
 _SHAPES = ("constant", "cosine", "linear", "polynomial", "inv", "inv_sqrt", "inv_sqrt_decay")
 _MAX_REPEATS = 100_000

@@ -5,17 +5,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.warmup import WarmupCosine, WarmupStableDecay
-from jaxsched._config.formats import read_data
+from jaxsched._catalogue import Constant, Join, WarmupCosine, WarmupStableDecay
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, is_section
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.trainers import refuse_lost, run_length, warmup_stable_decay, warn_if_bare
-from jaxsched._core.curves import Curve
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Curve, Schedule
+from jaxsched._files import read_data
 
 _CURVES: dict[str, Curve] = {"linear": "linear", "cosine": "cosine"}
 _FLOOR = "learning_rate_final_fraction"

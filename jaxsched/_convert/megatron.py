@@ -6,22 +6,27 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsched._catalogue.annealing import Annealing
-from jaxsched._catalogue.basic import Constant, Ramp
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.power import InverseSqrt
-from jaxsched._catalogue.retiming import ByExamples, Shift
-from jaxsched._catalogue.tables import Piecewise
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
+from jaxsched._catalogue import (
+    Annealing,
+    ByExamples,
+    Constant,
+    InverseSqrt,
+    Join,
+    Piecewise,
+    Ramp,
+    Shift,
+    WarmupConstant,
+    WarmupCosine,
+    WarmupLinear,
+    WarmupStableDecay,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.megatron_batches import Batches, read_batches, stages
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, training_sections
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import hand_over
-from jaxsched._core.curves import Curve
-from jaxsched._core.errors import spelling_key
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Curve, Schedule, spelling_key
 
 _INVERSE_SQRT = "inverse-square-root"
 _STYLES = ("constant", "linear", "cosine", _INVERSE_SQRT, "WSD")

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 from jaxsched._convert import readers as read
 from jaxsched._convert.readers import Reader
 from jaxsched._convert.settings import Settings
-from jaxsched._core.errors import BadValue
+from jaxsched._core import BadValue
 
 T = TypeVar("T", int, float)
 

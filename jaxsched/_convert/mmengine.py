@@ -10,10 +10,7 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.exponential import ExponentialDecay
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.retiming import ByEpoch
+from jaxsched._catalogue import ByEpoch, Constant, ExponentialDecay, Join
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, is_section
@@ -21,7 +18,7 @@ from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import accumulated, cosine_wave, drops
 from jaxsched._convert.torch_clock import EPOCH_LENGTH
 from jaxsched._convert.torch_schedulers import constant, linear, polynomial
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
 
 _RUN_SECTIONS = ("train_cfg", "optim_wrapper", "optimizer")
 

@@ -3,18 +3,21 @@
 import math
 from collections.abc import Sequence
 
-from jaxsched._catalogue.annealing import Annealing
-from jaxsched._catalogue.exponential import ExponentialDecay
-from jaxsched._catalogue.joins import Warmup
-from jaxsched._catalogue.retiming import Shift
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine
+from jaxsched._catalogue import (
+    Annealing,
+    ExponentialDecay,
+    Shift,
+    Warmup,
+    WarmupConstant,
+    WarmupCosine,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import cosine_wave, with_first_value
 from jaxsched._convert.trainers import is_written, refuse_lost, settings_under
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
 
 _STYLES = ("constant", "linear", "cosine", "exponential")
 _FORKS_NAMES = {  # from Llemma's configs, which ship with NeoX

@@ -3,8 +3,8 @@
 import dataclasses
 from collections.abc import Sequence
 
-from jaxsched._config.scalars import is_null
 from jaxsched._convert.sections import Section, names_a_scheduler
+from jaxsched._files import is_null
 
 _ENOUGH = 3
 

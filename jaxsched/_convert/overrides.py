@@ -5,9 +5,9 @@ from collections import Counter
 from collections.abc import Mapping
 from typing import Any
 
-from jaxsched._config.scalars import is_null
 from jaxsched._convert.sections import plain_name
-from jaxsched._core.errors import suggest
+from jaxsched._core import suggest
+from jaxsched._files import is_null
 
 
 @dataclasses.dataclass(frozen=True)

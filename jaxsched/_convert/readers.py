@@ -4,11 +4,9 @@ import json
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias, TypeVar
 
-from jaxsched._config.scalars import read_flag, read_number, read_option
 from jaxsched._convert.sections import is_section
-from jaxsched._core.choices import Flag
-from jaxsched._core.errors import BadValue, suggest
-from jaxsched._core.numbers import OUT_OF_ORDER, Real, Steps, is_real
+from jaxsched._core import OUT_OF_ORDER, BadValue, Flag, Real, Steps, is_real, suggest
+from jaxsched._files import read_flag, read_number, read_option
 
 T = TypeVar("T")
 Reader: TypeAlias = Callable[[Any], T]

@@ -6,7 +6,7 @@ from typing import TypeAlias
 from jaxsched._convert.other_trainers import Trainer
 from jaxsched._convert.overrides import Fault, Overrides
 from jaxsched._convert.sections import Section, refuse_hidden_sections
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
 
 Converter: TypeAlias = Callable[[Sequence[Section], Overrides], Schedule]
 

@@ -9,10 +9,9 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxsched._config.limits import check_size
-from jaxsched._config.namespaces import as_mapping
-from jaxsched._config.unreadable import Unreadable
-from jaxsched._core.errors import brief
+from jaxsched._convert.namespaces import as_mapping
+from jaxsched._core import brief
+from jaxsched._files import Unreadable, check_size
 
 _TRAINING_TITLE = re.compile(r"sched|optim|^(lr|train(er|ing)?)(_(arg.*|config))?$", re.IGNORECASE)
 _SCHEDULE_HOLDER = re.compile(r"sched|optim", re.IGNORECASE)

@@ -6,13 +6,12 @@ import re
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NoReturn, TypeVar
 
-from jaxsched._config.scalars import is_null, read_number
-from jaxsched._config.strays import is_in_effect, is_schedule_option
-from jaxsched._config.unreadable import Unreadable
 from jaxsched._convert.overrides import Fault, Overrides
 from jaxsched._convert.readers import Reader
 from jaxsched._convert.sections import CLASS_KEYS, Section, is_section
-from jaxsched._core.errors import BadValue, brief, spelling_key
+from jaxsched._convert.strays import is_in_effect, is_schedule_option
+from jaxsched._core import BadValue, brief, spelling_key
+from jaxsched._files import Unreadable, is_null, read_number
 
 T = TypeVar("T")
 Default = TypeVar("Default")

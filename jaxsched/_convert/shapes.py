@@ -3,13 +3,18 @@
 import math
 from collections.abc import Sequence
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.phases import Phase, Phases
-from jaxsched._catalogue.power import PowerLaw
-from jaxsched._catalogue.retiming import ByExamples, Repeat, Shift
-from jaxsched._catalogue.tables import Piecewise
-from jaxsched._core.schedule import Schedule
+from jaxsched._catalogue import (
+    ByExamples,
+    Constant,
+    Join,
+    Phase,
+    Phases,
+    Piecewise,
+    PowerLaw,
+    Repeat,
+    Shift,
+)
+from jaxsched._core import Schedule
 
 
 def cosine_wave(peak: float, floor: float, half_period: float) -> Schedule:

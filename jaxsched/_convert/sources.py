@@ -7,9 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jaxsched._config.formats import read_data
-from jaxsched._config.limits import check_size
 from jaxsched._convert.sections import Section, all_sections, plain_name
+from jaxsched._files import check_size, read_data
 
 _FLAG = re.compile(r"--?[a-zA-Z]")
 _HOLDS_A_FLAG = re.compile(r"(^|\s)--[a-zA-Z]")

@@ -10,11 +10,17 @@ from collections.abc import Callable, Sequence
 from fractions import Fraction
 from itertools import accumulate
 
-from jaxsched._catalogue.basic import Constant, Ramp
-from jaxsched._catalogue.exponential import ExponentialDecay
-from jaxsched._catalogue.joins import Join, Warmup
-from jaxsched._catalogue.power import InverseSqrt, WarmupPolynomial
-from jaxsched._catalogue.retiming import ByEpoch, Shift
+from jaxsched._catalogue import (
+    ByEpoch,
+    Constant,
+    ExponentialDecay,
+    InverseSqrt,
+    Join,
+    Ramp,
+    Shift,
+    Warmup,
+    WarmupPolynomial,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section
@@ -29,8 +35,7 @@ from jaxsched._convert.trainers import (
     warmup_stable_decay,
     warn_if_bare,
 )
-from jaxsched._core.curves import Curve
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Curve, Schedule
 
 _CURVES: dict[str, Curve] = {
     "1-sqrt": "one_minus_sqrt",

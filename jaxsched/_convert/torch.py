@@ -7,17 +7,16 @@ import operator
 from collections.abc import Sequence
 from typing import Any, NoReturn
 
-from jaxsched._catalogue.joins import Join
-from jaxsched._config.strays import is_in_effect, is_schedule_option
+from jaxsched._catalogue import Join
 from jaxsched._convert import readers as read
 from jaxsched._convert.mmengine import from_mmengine, is_mmengine
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, is_training_section, scheduler_section, surroundings
 from jaxsched._convert.settings import Settings
+from jaxsched._convert.strays import is_in_effect, is_schedule_option
 from jaxsched._convert.torch_clock import CLOCK_KEYS, on_clock
 from jaxsched._convert.torch_schedulers import FACTORS, FROM_BASE_RATE, WITH_OWN_RATES, total_iters
-from jaxsched._core.errors import BadValue
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import BadValue, Schedule
 
 _CLASS_KEYS = ("type", "_target_", "class_path")
 _OUTER_KEYS = (*_CLASS_KEYS, "lr", "schedulers", "milestones")

@@ -4,12 +4,12 @@ import math
 import re
 from collections.abc import Sequence
 
-from jaxsched._catalogue.retiming import ByEpoch
-from jaxsched._config.strays import is_in_effect
+from jaxsched._catalogue import ByEpoch
 from jaxsched._convert import readers as read
 from jaxsched._convert.sections import Section
 from jaxsched._convert.settings import Settings
-from jaxsched._core.schedule import Schedule
+from jaxsched._convert.strays import is_in_effect
+from jaxsched._core import Schedule
 
 CLOCK_KEYS = ("interval", "frequency", "steps_per_epoch")
 EPOCH_LENGTH = "the number of updates in an epoch"

@@ -2,18 +2,22 @@
 
 from collections.abc import Callable
 
-from jaxsched._catalogue.basic import Constant, Ramp
-from jaxsched._catalogue.cycles import Cyclic, OneCycle
-from jaxsched._catalogue.exponential import ExponentialDecay, ThreeStage
-from jaxsched._catalogue.power import WarmupPolynomial
-from jaxsched._catalogue.restarts import CosineRestarts
-from jaxsched._catalogue.retiming import Shift
-from jaxsched._catalogue.tables import Piecewise
+from jaxsched._catalogue import (
+    Constant,
+    CosineRestarts,
+    Cyclic,
+    ExponentialDecay,
+    OneCycle,
+    Piecewise,
+    Ramp,
+    Shift,
+    ThreeStage,
+    WarmupPolynomial,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import cosine_wave, drops, with_first_value
-from jaxsched._core.curves import Curve
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Curve, Schedule
 
 _MOMENTUM = ("cycle_momentum", "base_momentum", "max_momentum")
 _STRATEGIES: dict[str, Curve] = {"cos": "cosine", "linear": "linear"}

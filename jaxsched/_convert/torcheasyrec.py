@@ -3,12 +3,16 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.exponential import ExponentialDecay
-from jaxsched._catalogue.restarts import CosineRestarts
-from jaxsched._catalogue.retiming import ByEpoch, ByExamples
-from jaxsched._catalogue.tables import ManualStep
-from jaxsched._catalogue.warmup import WarmupCosine, WarmupLinear
+from jaxsched._catalogue import (
+    ByEpoch,
+    ByExamples,
+    Constant,
+    CosineRestarts,
+    ExponentialDecay,
+    ManualStep,
+    WarmupCosine,
+    WarmupLinear,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import (
@@ -21,8 +25,7 @@ from jaxsched._convert.sections import (
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import accumulated
 from jaxsched._convert.torch_clock import EPOCH_LENGTH
-from jaxsched._core.errors import spelling_key
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule, spelling_key
 
 _SCHEDULER = "_learning_rate"
 _KINDS = {"dense_optimizer": "dense", "sparse_optimizer": "sparse"}

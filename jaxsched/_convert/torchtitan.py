@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from jaxsched._catalogue.warmup import WarmupLinear
+from jaxsched._catalogue import WarmupLinear
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section
@@ -14,8 +14,7 @@ from jaxsched._convert.trainers import (
     warmup_stable_decay,
     warn_if_bare,
 )
-from jaxsched._core.curves import Curve
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Curve, Schedule
 
 _CURVES: dict[str, Curve] = {"linear": "linear", "cosine": "cosine", "sqrt": "one_minus_sqrt"}
 

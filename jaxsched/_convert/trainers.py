@@ -4,14 +4,13 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
-from jaxsched._config.strays import is_in_effect
+from jaxsched._catalogue import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.readers import Reader
 from jaxsched._convert.sections import Section
 from jaxsched._convert.settings import Settings
-from jaxsched._core.curves import Curve
-from jaxsched._core.schedule import Schedule
+from jaxsched._convert.strays import is_in_effect
+from jaxsched._core import Curve, Schedule
 
 # Each cycle that differs from the last is a schedule of its own, and adds to the compile time.
 MAX_CYCLES = 100

@@ -7,21 +7,27 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from jaxsched._catalogue.basic import Constant, Ramp
-from jaxsched._catalogue.joins import Join, Warmup
-from jaxsched._catalogue.power import InverseSqrt, WarmupPolynomial
-from jaxsched._catalogue.restarts import CosineRestarts
-from jaxsched._catalogue.retiming import Shift
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
+from jaxsched._catalogue import (
+    Constant,
+    CosineRestarts,
+    InverseSqrt,
+    Join,
+    Ramp,
+    Shift,
+    Warmup,
+    WarmupConstant,
+    WarmupCosine,
+    WarmupLinear,
+    WarmupPolynomial,
+    WarmupStableDecay,
+)
 from jaxsched._convert import readers as read
 from jaxsched._convert.overrides import Overrides
 from jaxsched._convert.sections import Section, is_section, training_sections
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import cosine_wave, hand_over
 from jaxsched._convert.trainer_arguments import is_unrelated_argument
-from jaxsched._core.curves import Curve
-from jaxsched._core.errors import BadValue
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import BadValue, Curve, Schedule
 
 _TELLTALES = ("learning_rate", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_ratio")
 _CURVES: dict[str, Curve] = {"linear": "linear", "cosine": "cosine", "1-sqrt": "one_minus_sqrt"}

@@ -14,11 +14,11 @@ from jaxsched._core.structure import (
     R,
     batch_shape,
     batch_shapes,
+    broadcast_leaves,
     from_leaves,
     is_record,
     leaves_of,
     members_of,
-    spread,
 )
 
 _Tree = TypeVar("_Tree")
@@ -97,7 +97,7 @@ def _uniform_pieces(schedule: Any) -> list[tuple[Any, np.ndarray]]:
     """Batches of one class each, and the rows of `schedule` that they hold."""
     size, members = batch_size(schedule), members_of(schedule)
     if size is None:
-        return [(spread(unmixed(schedule) if members else schedule, (1,)), np.arange(1))]
+        return [(broadcast_leaves(unmixed(schedule) if members else schedule, (1,)), np.arange(1))]
     if not members or is_traced(leaves_of(schedule)["which"]):
         return [(schedule, np.arange(size))]
     rows = [np.flatnonzero(schedule.which == index) for index in range(len(members))]

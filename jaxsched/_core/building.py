@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsched._core.checks import check
+from jaxsched._core.checks import run_checks
 from jaxsched._core.errors import suggest
 from jaxsched._core.fields import REQUIRED, Field
 from jaxsched._core.kinds import Leaves
@@ -16,10 +16,10 @@ from jaxsched._core.structure import (
     R,
     batch_shape,
     batch_shapes,
+    broadcast_leaves,
     default_of,
     from_leaves,
     is_record,
-    spread,
 )
 
 if TYPE_CHECKING:
@@ -36,7 +36,7 @@ def accept(field: Field, given: Any, owner: str) -> Any:
     return field.kind.accept_as(field.name, given, owner)
 
 
-def changed(
+def with_leaves(
     record: R,
     leaves: Mapping[str, Leaves],
     given: Mapping[str, Any] = {},
@@ -52,7 +52,7 @@ def changed(
     for name, field in copy._fields.items():
         if field.base and (name in leaves or field.base in leaves):
             copy._leaves[name] = rescale(copy._leaves[name], copy._leaves[field.base])
-    check(copy, rows)
+    run_checks(copy, rows)
     return copy
 
 
@@ -65,9 +65,11 @@ def _spread_single_fields(record: Record, shapes: set[tuple[int, ...]]) -> None:
     for name, field in record._fields.items():
         leaves = record._leaves[name]
         if field.kind.batch_shapes(leaves) == {()}:
-            record._leaves[name] = spread(leaves, shape)
+            record._leaves[name] = broadcast_leaves(leaves, shape)
         elif () in field.kind.batch_shapes(leaves):  # a list of children, some of them batches
-            widened = (x if is_record(x) and batch_shape(x) else spread(x, shape) for x in leaves)
+            widened = (
+                x if is_record(x) and batch_shape(x) else broadcast_leaves(x, shape) for x in leaves
+            )
             record._leaves[name] = tuple(widened)
 
 
@@ -79,4 +81,4 @@ def from_columns(cls: type[R], columns: Mapping[str, Any]) -> R:
         if name not in columns and field.default is REQUIRED:
             raise TypeError(f"{cls.__name__}: the pickle has no {name}: give that field a default.")
         leaves[name] = field.kind.column(columns[name]) if name in columns else default_of(field)
-    return changed(from_leaves(cls, leaves), leaves, rows=False)
+    return with_leaves(from_leaves(cls, leaves), leaves, rows=False)

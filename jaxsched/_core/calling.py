@@ -17,10 +17,10 @@ from jaxsched._core.exact import as_position
 from jaxsched._core.formulas import value_at
 from jaxsched._core.kinds import fresh_views, is_traced, with_gradient_of
 from jaxsched._core.numbers import is_real
-from jaxsched._core.packing import Layout, pack
+from jaxsched._core.packing import Packing, pack
 from jaxsched._core.position import EXACT_BELOW, Position, to_float
 from jaxsched._core.record import Record
-from jaxsched._core.structure import count_of, from_leaves, places
+from jaxsched._core.structure import count_of, from_leaves, own_fields
 
 if TYPE_CHECKING:
     from jaxsched._core.schedule import Schedule
@@ -30,10 +30,10 @@ _StepArray: TypeAlias = Position | jax.Array
 _MANY_STEPS = 2**15  # from here on, a faster loop is worth a longer compile
 
 
-def call(schedule: Schedule, step: Any) -> jax.Array:
+def call_schedule(schedule: Schedule, step: Any) -> jax.Array:
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         with jax.disable_jit(False):  # exact arithmetic needs a trace
-            return call(schedule, step)
+            return call_schedule(schedule, step)
     if type(step) is int and abs(step) < EXACT_BELOW and (packed := _packed(schedule)):
         return _packed_call(packed[0])(packed[1].view(), np.int32(step))
     steps = _as_steps(step, type(schedule).__name__)
@@ -74,16 +74,16 @@ def _shape(steps: _StepArray) -> tuple[int, ...]:
     return (steps.whole if isinstance(steps, Position) else steps).shape
 
 
-def _packed(schedule: Schedule) -> tuple[Layout, np.ndarray] | None:
+def _packed(schedule: Schedule) -> tuple[Packing, np.ndarray] | None:
     """For logging a rate at each step, where passing the leaves one by one would dominate."""
     if "_packed" not in vars(schedule):
         concrete = not is_traced(schedule)
-        vars(schedule)["_packed"] = (Layout.of(schedule), pack(schedule)) if concrete else None
+        vars(schedule)["_packed"] = (Packing.of(schedule), pack(schedule)) if concrete else None
     return vars(schedule)["_packed"]
 
 
 @functools.lru_cache(maxsize=256)
-def _packed_call(layout: Layout) -> Callable[[np.ndarray, np.int32], jax.Array]:
+def _packed_call(layout: Packing) -> Callable[[np.ndarray, np.int32], jax.Array]:
     return jax.jit(lambda numbers, step: _at_step(layout.unpack(numbers), step))
 
 
@@ -110,7 +110,7 @@ def _special_cases(schedule: Schedule) -> tuple[list[Schedule], jax.Array | int]
     def having(name: str, leaves: Any) -> Schedule:
         return from_leaves(type(schedule), schedule._leaves | {name: leaves})
 
-    for place in places(schedule):
+    for place in own_fields(schedule):
         if isinstance(kind := place.field.kind, Choice | Flag):
             cases = [having(place.field.name, kind.encode(option)) for option in kind.options]
             return cases, kind.index(place.leaves)

@@ -27,7 +27,7 @@ class _FieldIsTraced(BaseException):
     """Ends a rule that reads a traced field. A rule's own `except Exception` lets it through."""
 
 
-def check(record: Record, rows: np.ndarray | bool) -> None:
+def run_checks(record: Record, rows: np.ndarray | bool) -> None:
     """Run each class's `__check_init__`: in a batch, once for each set of values that it reads."""
     rules = [rule for cls in type(record).__mro__ if (rule := vars(cls).get("__check_init__"))]
     if any(isinstance(f.kind, NumberList) and f.base for f in record._fields.values()):

@@ -13,7 +13,7 @@ import numpy as np
 from jaxsched._core import registry
 from jaxsched._core.errors import BadValue
 from jaxsched._core.exact import as_position
-from jaxsched._core.kinds import Kind, Leaves, Path, Wrapper, accept_each, numpy_for
+from jaxsched._core.kinds import FieldPath, Kind, Leaves, Wrapper, accept_each, numpy_for
 from jaxsched._core.position import to_float
 from jaxsched._core.structure import batch_shapes, is_record
 
@@ -73,7 +73,7 @@ class Child(Kind):
     def batch_shapes(self, leaves: Record | Function) -> set[tuple[int, ...]]:
         return batch_shapes(leaves) if is_record(leaves) else set()
 
-    def children(self, leaves: Record | Function) -> dict[Path, Any]:
+    def children(self, leaves: Record | Function) -> dict[FieldPath, Any]:
         return {(): leaves}
 
 
@@ -105,11 +105,11 @@ class Children(Wrapper):
     def batch_shapes(self, leaves: Leaves) -> set[tuple[int, ...]]:
         return set().union(*map(self.inner.batch_shapes, leaves))
 
-    def children(self, leaves: Leaves) -> dict[Path, Any]:
+    def children(self, leaves: Leaves) -> dict[FieldPath, Any]:
         return {(str(index),): child for index, child in enumerate(leaves)}
 
 
-class Table(Children):
+class StackedChildren(Children):
     """A list of records of one class, held as one record with the list along its last axis.
 
     Compiling then costs the same however long the list is.
@@ -125,7 +125,7 @@ class Table(Children):
     def batch_shapes(self, leaves: Leaves) -> set[tuple[int, ...]]:
         return {shape[:-1] for shape in batch_shapes(leaves)}
 
-    def children(self, leaves: Leaves) -> dict[Path, Any]:
+    def children(self, leaves: Leaves) -> dict[FieldPath, Any]:
         rows = range(np.shape(jax.tree.leaves(leaves)[0])[-1])
         return super().children([jax.tree.map(lambda x, i=i: x[..., i][()], leaves) for i in rows])
 

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from jaxsched._core.choices import TracedChoice, select
-from jaxsched._core.exact import rounded
+from jaxsched._core.exact import as_plain_float
 from jaxsched._core.position import Number, to_float
 
 Curve: TypeAlias = Literal["linear", "cosine", "one_minus_sqrt", "geometric"]
@@ -34,13 +34,19 @@ def or_else(optional: Number | None, default: Number) -> jax.Array:
     return jnp.where(jnp.isnan(number), default, number)
 
 
-def progress(step: Number, start: Number, stop: Number) -> tuple[jax.Array, jax.Array]:
+def distance_from_nearer_end(
+    step: Number, start: Number, stop: Number
+) -> tuple[jax.Array, jax.Array]:
     """The fraction of a phase between `step` and its nearer end, and whether that is the start.
 
     The fraction is 0 outside the phase. A phase that stops before it starts is over at `stop`.
     """
     start = jnp.minimum(start, stop) if isinstance(start, jax.Array) else start
-    done, left, length = rounded(step - start), rounded(stop - step), rounded(stop - start)
+    done, left, length = (
+        as_plain_float(step - start),
+        as_plain_float(stop - step),
+        as_plain_float(stop - start),
+    )
     from_start = done < left
     distance = at_least(jnp.where(from_start, done, left), 0)
     return distance * (1 / jnp.where(length > 0, length, 1)), from_start
@@ -60,7 +66,7 @@ def interpolate(
     The curve is taken from its nearer end, which gives exact end points and no cancellation.
     """
     begin, end = to_float(begin), to_float(end)
-    distance, from_start = progress(step, start, stop)
+    distance, from_start = distance_from_nearer_end(step, start, stop)
     near = jnp.where(from_start, begin, end)
 
     def along(name: str) -> jax.Array:

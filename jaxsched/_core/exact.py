@@ -45,7 +45,7 @@ def as_rate(number: Array, log: Array) -> jax.Array:
 
 
 @jax.jit
-def rounded(number: jax.Array) -> jax.Array:
+def as_plain_float(number: jax.Array) -> jax.Array:
     """The float alone, which is quicker where its last digit does not matter."""
     return +number
 

@@ -18,10 +18,10 @@ from jaxsched._core.position import (
     EXACT_BELOW,
     Array,
     Position,
-    as_typed,
+    as_decimal,
     carry,
     divide,
-    pick,
+    select_position,
     to_float,
     unless_wrapped,
 )
@@ -74,7 +74,7 @@ def _literal(operand: Operand) -> float | None:
     if not constant:
         return None
     number = np.asarray(operand)  # in float32, 1.1 is one number however it reached the trace
-    return float(number) if float(number).is_integer() else float(as_typed(number))
+    return float(number) if float(number).is_integer() else float(as_decimal(number))
 
 
 def _count(operand: Operand) -> Count:
@@ -170,7 +170,7 @@ def _extreme(original: Original, left: Operand, right: Operand, *, larger: bool)
 
     def locate() -> Position:
         beaten = _gap(one, other) < 0 if larger else _gap(one, other) > 0
-        return pick(beaten | jnp.isnan(other.value), other.position, one.position)
+        return select_position(beaten | jnp.isnan(other.value), other.position, one.position)
 
     signed = (all if larger else any)((one.signed, other.signed))
     return Count(original(one, other), locate, signed)

@@ -15,8 +15,8 @@ from jaxsched._core.children import Child, Children
 from jaxsched._core.choices import Choice, Flag
 from jaxsched._core.exact import exactly
 from jaxsched._core.kinds import OrNone, is_traced
-from jaxsched._core.position import Position, to_float, widened
-from jaxsched._core.structure import Place, places, view_of
+from jaxsched._core.position import Position, at_working_precision, to_float
+from jaxsched._core.structure import BoundField, own_fields, view_of
 
 if TYPE_CHECKING:
     from jaxsched._core.schedule import Schedule
@@ -24,14 +24,14 @@ if TYPE_CHECKING:
 
 def value_at(schedule: Schedule, step: Position | jax.Array) -> jax.Array:
     """Trace the formula once for each combination of choices, and keep the one in force."""
-    schedule, step = widened((require_single(schedule), step))
+    schedule, step = at_working_precision((require_single(schedule), step))
     if isinstance(step, Position) or not jnp.issubdtype(step.dtype, jnp.signedinteger):
         given = step if isinstance(step, Position) else Position.of(step)
         position = jax.tree.map(lambda part: jnp.where(to_float(given) < 0, 0, part), given)
     else:
         position = Position.of(jnp.maximum(step, 0))
 
-    options = {p.field.name: found for p in places(schedule) if (found := _options(p))}
+    options = {p.field.name: found for p in own_fields(schedule) if (found := _options(p))}
     value = to_float(jnp.nan)  # stays if a stored choice is none of the options
     for combination in itertools.product(*options.values()):
         settled = {name: option for name, (option, _) in zip(options, combination, strict=True)}
@@ -44,7 +44,7 @@ def value_at(schedule: Schedule, step: Position | jax.Array) -> jax.Array:
     return jnp.where(jnp.isnan(position.rest), jnp.nan, value)
 
 
-def _options(place: Place) -> list[tuple[Any, Any]]:
+def _options(place: BoundField) -> list[tuple[Any, Any]]:
     """The Python values that a formula may find in a field, each with the condition for it.
 
     In an optional field, `...` stands for any number.

@@ -13,7 +13,7 @@ from jaxsched._core.errors import BadValue
 from jaxsched._core.position import Array
 
 Leaves: TypeAlias = Any  # a pytree of arrays, in the form that the field's kind gives it
-Path: TypeAlias = tuple[str, ...]
+FieldPath: TypeAlias = tuple[str, ...]
 _Tree = TypeVar("_Tree")
 
 
@@ -50,7 +50,7 @@ class Kind(abc.ABC):
         """The leading axes that batching has added to the leaves."""
         return {np.shape(leaf) for leaf in jax.tree.leaves(leaves)}
 
-    def children(self, leaves: Leaves) -> dict[Path, Any]:
+    def children(self, leaves: Leaves) -> dict[FieldPath, Any]:
         """The records and functions in the field, by their place in it."""
         return {}
 

@@ -21,7 +21,7 @@ from jaxsched._core.kinds import (
     plain,
     stack_leaves,
 )
-from jaxsched._core.position import Array, Number, Position, as_typed, to_float
+from jaxsched._core.position import Array, Number, Position, as_decimal, to_float
 
 LIKE_A_RATIO = "lies between 0 and 1, like a ratio: give a count, such as ratio * total_steps."
 OUT_OF_ORDER = "is not in order: list the steps from first to last."
@@ -90,7 +90,7 @@ class Real(Kind):
         return to_float(value) if is_traced(value) else np.float64(value)
 
     def decode(self, leaves: Leaves) -> Any:
-        return leaves if is_traced(leaves) else plain(as_typed(leaves))
+        return leaves if is_traced(leaves) else plain(as_decimal(leaves))
 
 
 class Size(Real):
@@ -112,7 +112,7 @@ class Steps(Real):
             return as_signed_count(leaves) if self.signed else as_count(leaves)
         rest = np.asarray(leaves.rest)
         in_binary = (np.abs(rest) > 1) & (np.frexp(rest)[0] * 2**12 % 1 == 0)  # such as 3 * 2**32
-        counts = np.asarray(np.asarray(leaves.whole) + np.where(in_binary, rest, as_typed(rest)))
+        counts = np.asarray(np.asarray(leaves.whole) + np.where(in_binary, rest, as_decimal(rest)))
         whole = np.all((counts == np.floor(counts)) & (np.abs(counts) < 2**53))
         return plain(counts.astype(np.int64) if whole else counts)
 
@@ -140,7 +140,7 @@ class Factor(Real):
         if np.asarray(leaves.log).dtype == np.float64:
             return super().decode(leaves.number)
         find = np.vectorize(_factor_with_log, otypes=[float])
-        return plain(find(as_typed(leaves.number), leaves.log))
+        return plain(find(as_decimal(leaves.number), leaves.log))
 
 
 @dataclasses.dataclass(frozen=True)

@@ -4,23 +4,23 @@ from typing import Any
 
 import jax
 
-from jaxsched._core.children import Function, Table
+from jaxsched._core.children import Function, StackedChildren
 from jaxsched._core.numbers import NumberList
-from jaxsched._core.structure import is_record, length_of, places
+from jaxsched._core.structure import is_record, list_length, own_fields
 
 _FUNCTION = "_function"
 
 
-def outline(record: Any) -> str:
+def structure_text(record: Any) -> str:
     """Such as `Join(schedules(Constant(),Ramp()),boundaries(1))`."""
     if not is_record(record):
         return _FUNCTION
     parts = []
-    for place in places(record):
-        if isinstance(place.field.kind, NumberList | Table):
-            parts.append(f"{place.field.name}({length_of(record, place.field.name)})")
+    for place in own_fields(record):
+        if isinstance(place.field.kind, NumberList | StackedChildren):
+            parts.append(f"{place.field.name}({list_length(record, place.field.name)})")
         elif children := place.children:
-            parts.append(f"{place.field.name}({','.join(map(outline, children.values()))})")
+            parts.append(f"{place.field.name}({','.join(map(structure_text, children.values()))})")
     return f"{type(record).__name__}({','.join(parts)})"
 
 

@@ -29,7 +29,7 @@ def pack(tree: Any) -> Any:
 
 
 @dataclasses.dataclass(frozen=True)
-class Layout:
+class Packing:
     """What it takes to undo `pack`."""
 
     structure: Any
@@ -43,9 +43,9 @@ class Layout:
         return hash((self.structure, self.leaves))
 
     @staticmethod
-    def of(tree: Any) -> "Layout":
+    def of(tree: Any) -> "Packing":
         leaves, structure = jax.tree.flatten(tree)
-        return Layout(structure, tuple((np.shape(leaf), _packed_type(leaf)) for leaf in leaves))
+        return Packing(structure, tuple((np.shape(leaf), _packed_type(leaf)) for leaf in leaves))
 
     def unpack(self, packed: Any) -> Any:
         leaves, start = [], 0

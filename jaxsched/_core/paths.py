@@ -9,23 +9,23 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from jaxsched._core.batches import batch_size, concatenate
-from jaxsched._core.building import accept, changed
+from jaxsched._core.building import accept, with_leaves
 from jaxsched._core.children import Child, Children, as_schedule
 from jaxsched._core.errors import BadValue, brief, suggest
 from jaxsched._core.fields import Field
-from jaxsched._core.kinds import Leaves, Path, is_list, is_traced
+from jaxsched._core.kinds import FieldPath, Leaves, is_list, is_traced
 from jaxsched._core.numbers import NumberList
 from jaxsched._core.shares import Share
 from jaxsched._core.structure import (
-    Place,
+    BoundField,
     R,
     batch_shape,
     fields_of,
     is_record,
     leaves_of,
     members_of,
-    places,
-    walk,
+    nested_fields,
+    own_fields,
 )
 
 if TYPE_CHECKING:
@@ -33,14 +33,14 @@ if TYPE_CHECKING:
 
 
 class _Match(NamedTuple):
-    name: Path  # as a user writes it: the members of a mixed batch are no part of it
-    places: list[Place]  # one, or one in each member
+    name: FieldPath  # as a user writes it: the members of a mixed batch are no part of it
+    places: list[BoundField]  # one, or one in each member
     lacking: tuple[str, ...] = ()  # the members' classes that have no such field
 
 
 def find_fields(
     record: Record, names: Iterable[str], caller: str, error: type[Exception] = ValueError
-) -> dict[str, list[Place]]:
+) -> dict[str, list[BoundField]]:
     """The field that each name means; in a mixed batch, that of every member.
 
     A full path wins. Otherwise a name must be the end of exactly one path.
@@ -53,7 +53,7 @@ def find_fields(
     return found
 
 
-def split_name(name: str) -> Path:
+def split_name(name: str) -> FieldPath:
     return tuple(name.replace("__", ".").split("."))
 
 
@@ -62,12 +62,12 @@ def has_field(record: Record, name: str) -> bool:
 
 
 def field_names(record: Record) -> list[str]:
-    return [place.field.name for place in walk(record) if not members_of(place.owner)]
+    return [place.field.name for place in nested_fields(record) if not members_of(place.owner)]
 
 
-def _find(record: Record, name: str, caller: str, error: type[Exception]) -> list[Place]:
+def _find(record: Record, name: str, caller: str, error: type[Exception]) -> list[BoundField]:
     if name in fields_of(record) and not members_of(record):
-        return [Place((name,), record, fields_of(record)[name])]
+        return [BoundField((name,), record, fields_of(record)[name])]
     found, owner = _matches(record, split_name(name)), type(record).__name__
     if len(found) > 1:
         options = ", ".join("__".join(match.name) for match in found)
@@ -84,13 +84,15 @@ def _find(record: Record, name: str, caller: str, error: type[Exception]) -> lis
     return found[0].places
 
 
-def _matches(record: Any, wanted: Path, name: Path = (), path: Path = ()) -> list[_Match]:
+def _matches(
+    record: Any, wanted: FieldPath, name: FieldPath = (), path: FieldPath = ()
+) -> list[_Match]:
     if not is_record(record):
         return []
     if members_of(record):
         return _in_every_member(record, wanted, name, path)
     found = []
-    for place in places(record, path):
+    for place in own_fields(record, path):
         if (*name, place.field.name)[-len(wanted) :] == wanted:
             found.append(_Match((*name, place.field.name), [place]))
         for inside, child in place.children.items():
@@ -98,7 +100,9 @@ def _matches(record: Any, wanted: Path, name: Path = (), path: Path = ()) -> lis
     return [match for match in found if match.name == wanted] or found
 
 
-def _in_every_member(mixed: Record, wanted: Path, name: Path, path: Path) -> list[_Match]:
+def _in_every_member(
+    mixed: Record, wanted: FieldPath, name: FieldPath, path: FieldPath
+) -> list[_Match]:
     matches: list[_Match] = []
     lacking: list[str] = []
     for index, member in enumerate(members_of(mixed)):
@@ -122,7 +126,7 @@ def replace(record: R, values: Mapping[str, Any]) -> R:
                         f"{label}: {name}={brief(value)} has {count} values, but the batch has"
                         f" {shape[0]} schedules: give one for each, or a single one for all."
                     )
-                leaves[path] = column(field, value, name, label)
+                leaves[path] = encode_column(field, value, name, label)
             else:
                 given[path] = accept(field, value, label)
                 leaves[path] = field.kind.encode(given[path])
@@ -139,7 +143,7 @@ def _values_for_items(field: Field, value: Any) -> int | None:
     return len(value)
 
 
-def column(field: Field, values: Any, name: str, owner: str) -> Leaves:
+def encode_column(field: Field, values: Any, name: str, owner: str) -> Leaves:
     """The checked leaves of a field, with a row for each value."""
     try:
         if isinstance(field.kind, Children):
@@ -156,24 +160,24 @@ def column(field: Field, values: Any, name: str, owner: str) -> Leaves:
 
 def rebuild(
     record: R,
-    leaves: Mapping[Path, Leaves],
-    given: Mapping[Path, Any] = {},
-    prefix: Path = (),
+    leaves: Mapping[FieldPath, Leaves],
+    given: Mapping[FieldPath, Any] = {},
+    prefix: FieldPath = (),
     rows: np.ndarray | bool = True,
 ) -> R:
     """A checked copy with the leaves of the fields at these paths replaced."""
 
-    def leads_on(path: Path) -> bool:
+    def leads_on(path: FieldPath) -> bool:
         return any(target[: len(path)] == path for target in leaves)
 
-    def rebuilt(path: Path, child: Any) -> Any:
+    def rebuilt(path: FieldPath, child: Any) -> Any:
         own = rows
         if members_of(record) and not is_traced(which := leaves_of(record)["which"]):
             own = rows & (np.asarray(which.whole) == int(path[-1]))  # the other rows are filler
         return rebuild(child, leaves, given, path, own) if leads_on(path) else child
 
     new = {}
-    for place in places(record, prefix):
+    for place in own_fields(record, prefix):
         if place.path in leaves:
             new[place.field.name] = leaves[place.path]
         elif leads_on(place.path):
@@ -183,4 +187,4 @@ def rebuild(
                 children if isinstance(kind, Children) else children[0]
             )
     typed = {path[-1]: value for path, value in given.items() if path[:-1] == prefix}
-    return changed(record, new, typed, rows)
+    return with_leaves(record, new, typed, rows)

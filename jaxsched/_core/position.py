@@ -53,24 +53,24 @@ class Position(NamedTuple):
 def to_float(number: Position | ArrayLike) -> jax.Array:
     """A JAX array of the working precision: float32, or float64 when x64 is on."""
     if isinstance(number, Position):
-        return to_float(number.whole) + widened(number.rest)
+        return to_float(number.whole) + at_working_precision(number.rest)
     return jnp.asarray(number).astype(jnp.result_type(float))
 
 
-def widened(tree: _Tree) -> _Tree:
+def at_working_precision(tree: _Tree) -> _Tree:
     """With x64 on, float32 leaves, as from an optimizer's state, meet the others as float64."""
     if jnp.result_type(float) == jnp.float32:
         return tree
     return jax.tree.map(lambda x: to_float(x) if jnp.result_type(x) == jnp.float32 else x, tree)
 
 
-def as_typed(leaf: Number) -> np.ndarray:
+def as_decimal(leaf: Number) -> np.ndarray:
     """Float64, reading the float32 of 3e-4 as 3e-4 and not as 0.00030000001424923539."""
     array = np.asarray(leaf)
     return (array.astype(str) if array.dtype == np.float32 else array).astype(np.float64)
 
 
-def pick(condition: ArrayLike, if_true: Position, if_false: Position) -> Position:
+def select_position(condition: ArrayLike, if_true: Position, if_false: Position) -> Position:
     """`jnp.where` for positions."""
     return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), if_true, if_false)
 
@@ -102,7 +102,9 @@ def divide(step: Position, period: Position) -> tuple[Position, Position]:
 
     beyond_int32 = step.is_large | period.is_large | ~(divisor >= 1)
     exact = _divide_exactly(step, period, jnp.floor(quotient).astype(jnp.int32))
-    return pick(beyond_int32, rough[0], exact[0]), pick(beyond_int32, rough[1], exact[1])
+    return select_position(beyond_int32, rough[0], exact[0]), select_position(
+        beyond_int32, rough[1], exact[1]
+    )
 
 
 def _divide_exactly(

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 
 from jaxsched._core import registry
-from jaxsched._core.building import accept, changed, require_fields
+from jaxsched._core.building import accept, require_fields, with_leaves
 from jaxsched._core.fields import REQUIRED, Field, declared_fields, signature_of
 from jaxsched._core.kinds import Leaves, is_traced
 from jaxsched._core.paths import replace
@@ -74,7 +74,7 @@ class Record:
         bound.apply_defaults()
         given = {name: accept(self._fields[name], x, owner) for name, x in bound.arguments.items()}
         leaves = {name: self._fields[name].kind.encode(value) for name, value in given.items()}
-        vars(self).update(vars(changed(from_leaves(type(self), leaves), leaves, given)))
+        vars(self).update(vars(with_leaves(from_leaves(type(self), leaves), leaves, given)))
 
     _read = value_of
 

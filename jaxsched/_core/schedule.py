@@ -12,7 +12,7 @@ from typing import Annotated, Any, ClassVar, TypeAlias
 import jax
 
 from jaxsched._core import registry
-from jaxsched._core.calling import call
+from jaxsched._core.calling import call_schedule
 from jaxsched._core.children import Child, Children, as_schedule
 from jaxsched._core.kinds import Kind
 from jaxsched._core.position import Number
@@ -86,7 +86,7 @@ class Schedule(Record):
         Args:
             step: a 0-based step, or a list or an array of them, which gives values of its shape.
         """
-        return call(self, step)
+        return call_schedule(self, step)
 
     def _stages(self) -> list[Stage]:
         """The outline for the reports. A stage cuts short those listed before it."""

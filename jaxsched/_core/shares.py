@@ -21,7 +21,15 @@ from jaxsched._core.kinds import (
     with_gradient_of,
 )
 from jaxsched._core.numbers import LIKE_A_RATIO, Real, Steps, is_real
-from jaxsched._core.position import EXACT_BELOW, Array, Number, Position, as_typed, pick, to_float
+from jaxsched._core.position import (
+    EXACT_BELOW,
+    Array,
+    Number,
+    Position,
+    as_decimal,
+    select_position,
+    to_float,
+)
 
 _Tree = TypeVar("_Tree")
 
@@ -55,7 +63,7 @@ class Share:
                 " just '5%'."
             )
         if not (is_traced(self.fraction) or np.ndim(self.fraction)):
-            object.__setattr__(self, "fraction", as_typed(self.fraction).item())
+            object.__setattr__(self, "fraction", as_decimal(self.fraction).item())
 
     def __str__(self) -> str:
         if not isinstance(self.fraction, float):
@@ -140,7 +148,7 @@ class Shareable(Wrapper):
         flags = leaves.is_share
         if is_traced(leaves) or np.asarray(flags).dtype != np.int32 or not np.any(flags):
             return self.inner.decode(leaves.number)
-        shares = np.vectorize(Share, otypes=[object])(as_typed(leaves.fraction))
+        shares = np.vectorize(Share, otypes=[object])(as_decimal(leaves.fraction))
         return plain(np.where(flags, shares, np.asarray(self.inner.decode(leaves.number), object)))
 
     def _suggesting_shares(self, check: Callable[[Any], Any], given: Any) -> Any:
@@ -222,7 +230,7 @@ def _map_shares(change: Callable[[NumberOrShare], NumberOrShare], tree: _Tree) -
 def _share_of_value(fraction: Array, value: Array) -> Array:
     if is_traced((fraction, value)):
         return to_float(fraction) * to_float(value)
-    product = np.asarray(as_typed(fraction) * as_typed(value))
+    product = np.asarray(as_decimal(fraction) * as_decimal(value))
     if product.ndim:
         return product
     return np.asarray(float(f"{product:.15g}"))  # 10% of 0.002 is not 0.00020000000000000004
@@ -233,12 +241,14 @@ def _share_of_count(fraction: Array, total: Position) -> Position:
         return numpy_for(product).floor(product * (1 + 1e-15) + 0.5)  # 14.5% of 100 is 14.4999...
 
     if not is_traced((fraction, total)):
-        return Position.on_host(nearest(as_typed(fraction) * Steps().decode(total)))
+        return Position.on_host(nearest(as_decimal(fraction) * Steps().decode(total)))
     product = to_float(fraction) * to_float(total)
     count = Position.of(to_float(nearest(jax.lax.stop_gradient(product))))
     if product.dtype == jnp.float32:
         fits = (product < 0.999 * EXACT_BELOW) & ~total.is_large & (fraction < 1000)
-        count = pick(fits, Position.of(_nearest_in_integers(to_float(fraction), total)), count)
+        count = select_position(
+            fits, Position.of(_nearest_in_integers(to_float(fraction), total)), count
+        )
     return count._replace(rest=with_gradient_of(product, count.rest))
 
 

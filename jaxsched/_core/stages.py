@@ -11,7 +11,7 @@ from jaxsched._core.kinds import innermost
 from jaxsched._core.numbers import Steps
 from jaxsched._core.record import Record
 from jaxsched._core.shares import without_shares
-from jaxsched._core.structure import places
+from jaxsched._core.structure import own_fields
 
 HOLD = "constant"
 
@@ -66,7 +66,7 @@ def overlap(*outlines: list[Stage]) -> list[Stage]:
 def stages_from_fields(record: Record) -> list[Stage]:
     """No curve is known, but the counts and the children say where to look closely."""
     outlines = [[Stage(0, None)]]
-    for place in places(record):
+    for place in own_fields(record):
         outlines += map(stages_of, place.children.values())
         if isinstance(innermost(place.field.kind), Steps) and place.value is not None:
             counts = place.value if isinstance(place.value, tuple) else (place.value,)

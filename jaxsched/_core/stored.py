@@ -9,15 +9,17 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import numpy as np
 
-from jaxsched._core.children import Children, Table
+from jaxsched._core.children import Children, StackedChildren
 from jaxsched._core.fields import REQUIRED
-from jaxsched._core.kinds import Path
+from jaxsched._core.kinds import FieldPath
 from jaxsched._core.position import Array
 from jaxsched._core.record import Record
 from jaxsched._core.shares import without_shares
-from jaxsched._core.structure import Place, default_of, from_leaves, is_record, places
+from jaxsched._core.structure import BoundField, default_of, from_leaves, is_record, own_fields
 
-Lacking: TypeAlias = Collection[tuple[type, str]]  # fields that classes have gained since format 1
+AddedFields: TypeAlias = Collection[
+    tuple[type, str]
+]  # fields that classes have gained since format 1
 
 _OF_A_SHARE = ("is_share", "fraction")
 
@@ -28,10 +30,10 @@ class StoredLeaf(NamedTuple):
     default: Array | None  # what it is where it was not stored; None if it must be
 
 
-def stored_leaves(record: Record, prefix: Path = ()) -> list[StoredLeaf]:
+def stored_leaves(record: Record, prefix: FieldPath = ()) -> list[StoredLeaf]:
     """The leaves in their pytree order."""
     found = []
-    for place in places(record, prefix):
+    for place in own_fields(record, prefix):
         defaults = {}
         if place.field.default is not REQUIRED:
             owner = from_leaves(type(record), {place.field.name: default_of(place.field)})
@@ -42,8 +44,12 @@ def stored_leaves(record: Record, prefix: Path = ()) -> list[StoredLeaf]:
     return found
 
 
-def _of_field(place: Place) -> Iterator[StoredLeaf]:
-    children = {place.path: place.leaves} if isinstance(place.field.kind, Table) else place.children
+def _of_field(place: BoundField) -> Iterator[StoredLeaf]:
+    children = (
+        {place.path: place.leaves}
+        if isinstance(place.field.kind, StackedChildren)
+        else place.children
+    )
     for path, child in children.items():
         yield from stored_leaves(child, path) if is_record(child) else ()
     for keys, leaf in () if children else jax.tree.leaves_with_path(place.leaves):
@@ -52,13 +58,13 @@ def _of_field(place: Place) -> Iterator[StoredLeaf]:
         yield StoredLeaf(".".join((*place.path, part)), leaf, absent)
 
 
-def format_1_leaves(tree: Any, lacking: Lacking = ()) -> Iterator[Array]:
+def format_1_leaves(tree: Any, lacking: AddedFields = ()) -> Iterator[Array]:
     """The leaves as format 1 held them, by place: without shares or the fields in `lacking`."""
     for part in jax.tree.leaves(tree, is_leaf=is_record):
         if not is_record(part):
             yield part
             continue
-        for place in places(part):
+        for place in own_fields(part):
             if (type(part), place.field.name) in lacking:
                 continue
             if children := place.children:
@@ -67,10 +73,10 @@ def format_1_leaves(tree: Any, lacking: Lacking = ()) -> Iterator[Array]:
                 yield from (x for n, x, _ in _of_field(place) if not n.endswith(_OF_A_SHARE))
 
 
-def from_format_1(tree: Any, leaves: Iterator[Array], lacking: Lacking = ()) -> Any:
+def from_format_1(tree: Any, leaves: Iterator[Array], lacking: AddedFields = ()) -> Any:
     """A tree like `tree` with these `format_1_leaves`. What they lack stays as it is in `tree`."""
 
-    def field(place: Place) -> Any:
+    def field(place: BoundField) -> Any:
         if (type(place.owner), place.field.name) in lacking:
             return place.leaves
         if children := list(place.children.values()):
@@ -83,6 +89,6 @@ def from_format_1(tree: Any, leaves: Iterator[Array], lacking: Lacking = ()) -> 
     def part(old: Any) -> Any:
         if not is_record(old):
             return next(leaves)
-        return from_leaves(type(old), {place.field.name: field(place) for place in places(old)})
+        return from_leaves(type(old), {place.field.name: field(place) for place in own_fields(old)})
 
     return jax.tree.map(part, tree, is_leaf=is_record)

@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from jaxsched._core.fields import Field
-from jaxsched._core.kinds import Leaves, Path, numpy_for
+from jaxsched._core.kinds import FieldPath, Leaves, numpy_for
 from jaxsched._core.position import Position
 from jaxsched._core.shares import NumberOrShare
 
@@ -65,15 +65,15 @@ def is_view(record: Record) -> bool:
     return "_read" in vars(record)
 
 
-class Place(NamedTuple):
+class BoundField(NamedTuple):
     """A field somewhere in a schedule."""
 
-    path: Path
+    path: FieldPath
     owner: Record
     field: Field
 
     @property
-    def children(self) -> dict[Path, Any]:
+    def children(self) -> dict[FieldPath, Any]:
         """The records and functions in the field, by their paths."""
         inside = self.field.kind.children(self.leaves)
         return {self.path + place: child for place, child in inside.items()}
@@ -87,17 +87,17 @@ class Place(NamedTuple):
         return getattr(self.owner, self.field.name)
 
 
-def places(record: Record, prefix: Path = ()) -> Iterator[Place]:
+def own_fields(record: Record, prefix: FieldPath = ()) -> Iterator[BoundField]:
     """The record's own fields. Every traversal of a schedule is built on this."""
-    return (Place((*prefix, name), record, field) for name, field in record._fields.items())
+    return (BoundField((*prefix, name), record, field) for name, field in record._fields.items())
 
 
-def walk(record: Record, prefix: Path = ()) -> Iterator[Place]:
+def nested_fields(record: Record, prefix: FieldPath = ()) -> Iterator[BoundField]:
     """The fields at every depth, each before those of its children."""
-    for place in places(record, prefix):
+    for place in own_fields(record, prefix):
         yield place
         for path, child in place.children.items():
-            yield from walk(child, path) if is_record(child) else ()
+            yield from nested_fields(child, path) if is_record(child) else ()
 
 
 def batch_shapes(record: Record) -> set[tuple[int, ...]]:
@@ -110,7 +110,7 @@ def batch_shape(record: Record) -> tuple[int, ...]:
     return max(batch_shapes(record), key=len, default=())
 
 
-def spread(leaves: Leaves, shape: tuple[int, ...]) -> Leaves:
+def broadcast_leaves(leaves: Leaves, shape: tuple[int, ...]) -> Leaves:
     """The same leaves for every item of a batch."""
     return jax.tree.map(lambda x: numpy_for(x).broadcast_to(x, shape + np.shape(x)), leaves)
 
@@ -122,7 +122,7 @@ def count_of(record: Record, name: str) -> Position | None:
     return number if isinstance(number, Position) else None
 
 
-def length_of(record: Record, name: str) -> int:
+def list_length(record: Record, name: str) -> int:
     """The length of a list field, which is known even where its items are traced."""
     leaves = record._leaves[name]
     return len(leaves) if type(leaves) is tuple else jax.tree.leaves(leaves)[0].shape[-1]

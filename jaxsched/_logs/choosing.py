@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 
-from jaxsched._core.errors import brief, suggest
+from jaxsched._core import brief, suggest
 from jaxsched._logs.columns import Columns
 from jaxsched._logs.names import Rank, is_called, loss_rank, rate_rank, step_rank, words
 

@@ -4,7 +4,7 @@ import dataclasses
 import re
 from array import array
 
-from jaxsched._core.errors import brief
+from jaxsched._core import brief
 from jaxsched._logs.names import Request
 
 _BLANK = {"", "-", "na", "n/a", "#n/a", "none", "null"}

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from jaxsched._core.errors import brief
+from jaxsched._core import brief
 from jaxsched._logs import events
 from jaxsched._logs.choosing import choose_step, choose_values
 from jaxsched._logs.columns import Columns

@@ -5,12 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsched._core.batches import unmixed
-from jaxsched._core.children import as_schedule
-from jaxsched._core.errors import brief
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.numbers import is_real
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule, as_schedule, brief, is_real, is_traced, unmixed
 from jaxsched._report.probing import LONGEST_RUN
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsched._core.errors import brief
+from jaxsched._core import brief
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,11 +7,8 @@ from typing import get_args
 
 import numpy as np
 
-from jaxsched._core.batches import batch_size
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.schedule import Schedule, ScheduleLike
-from jaxsched._logs.log import Log
-from jaxsched._logs.read import read_log
+from jaxsched._core import Schedule, ScheduleLike, batch_size, brief, suggest
+from jaxsched._logs import Log, read_log
 from jaxsched._report import wording
 from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.epochs import short_cycles, zero_start

@@ -3,8 +3,7 @@
 from collections.abc import Iterator
 from typing import Any, Self
 
-from jaxsched._core.batches import batch_size
-from jaxsched._core.schedule import ScheduleLike
+from jaxsched._core import ScheduleLike, batch_size
 from jaxsched._report import wording
 from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.extent import Extent

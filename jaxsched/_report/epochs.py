@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsched._core.stages import HOLD
+from jaxsched._core import HOLD
 from jaxsched._report.finding import Finding
 from jaxsched._report.probing import BLOCK, first_step, values_at
 from jaxsched._report.segments import Segment

@@ -7,9 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import HOLD, stage_at
-from jaxsched._core.structure import fields_of
+from jaxsched._core import HOLD, Schedule, fields_of, stage_at
 from jaxsched._report.probing import (
     BLOCK,
     LONGEST_RUN,

@@ -5,11 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsched._core.children import as_schedule
-from jaxsched._core.numbers import is_real
-from jaxsched._core.record import Record
-from jaxsched._core.schedule import resolve
-from jaxsched._core.structure import fields_of, walk
+from jaxsched._core import Record, as_schedule, fields_of, is_real, nested_fields, resolve
 from jaxsched._report.extent import highest_value
 from jaxsched._report.finding import Finding
 from jaxsched._report.segments import Segment
@@ -27,7 +23,7 @@ def above_the_peak(run: Survey, segments: list[Segment]) -> list[Finding]:
 
 
 def _fields_above_the_peak(run: Survey) -> Iterator[Finding]:
-    for place in walk(resolve(run.schedule)):
+    for place in nested_fields(resolve(run.schedule)):
         name, owner = place.field.name, place.owner
         if name not in _LOW_FIELDS or not is_real(value := place.value) or value <= 0:
             continue

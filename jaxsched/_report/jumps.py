@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsched._core.stages import HOLD, stage_at
+from jaxsched._core import HOLD, stage_at
 from jaxsched._report.finding import Finding
 from jaxsched._report.probing import ROUNDING
 from jaxsched._report.survey import Survey

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Schedule
 from jaxsched._report.probing import values_at
 
 _OF_THE_RATE = 0.005  # covers three digits, as spreadsheets keep them, and bfloat16

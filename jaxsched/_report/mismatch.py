@@ -5,8 +5,8 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from jaxsched._core.schedule import Schedule
-from jaxsched._logs.log import Log
+from jaxsched._core import Schedule
+from jaxsched._logs import Log
 from jaxsched._report.finding import Finding
 from jaxsched._report.logged import LoggedRates
 from jaxsched._report.probing import value_at

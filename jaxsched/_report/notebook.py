@@ -4,13 +4,12 @@ import html
 
 import numpy as np
 
-from jaxsched._core.batches import batch_size
-from jaxsched._core.schedule import Schedule
+from jaxsched._batches import take
+from jaxsched._core import Schedule, batch_size
 from jaxsched._report import wording
 from jaxsched._report.arguments import as_concrete_schedule
 from jaxsched._report.extent import Extent
 from jaxsched._report.survey import Survey
-from jaxsched._sweeps.batch import take
 
 _COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
 _LEFT, _TOP, _WIDTH, _HEIGHT = 70, 8, 320, 90

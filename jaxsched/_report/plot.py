@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxsched._core.batches import batch_size
-from jaxsched._core.schedule import Schedule
+from jaxsched._batches import stack
+from jaxsched._core import Schedule, batch_size
 from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.axes import add_legend, axes_for, colours_for, literal
 from jaxsched._report.extent import Extent
 from jaxsched._report.results import plot_results
 from jaxsched._report.survey import Survey
 from jaxsched._report.wording import labelled_runs
-from jaxsched._sweeps.batch import stack
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,9 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from jaxsched._core.position import EXACT_BELOW
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import Stage, in_order, stages_of
+from jaxsched._core import EXACT_BELOW, Schedule, Stage, in_order, stages_of
 
 LONGEST_RUN = 2**53  # float64 holds every step up to here
 BLOCK = 4096  # every call has this many steps, so that a schedule compiles once

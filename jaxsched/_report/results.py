@@ -8,11 +8,10 @@ from typing import TYPE_CHECKING, Any
 import jax
 import numpy as np
 
-from jaxsched._core.errors import brief
+from jaxsched._batches import StudyResult, tabulate
+from jaxsched._core import brief
 from jaxsched._report import wording
 from jaxsched._report.axes import DISTINCT_COLOURS, add_legend, axes_for, colours_for, literal
-from jaxsched._sweeps.outcome import StudyResult
-from jaxsched._sweeps.table import tabulate
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxsched._core.stages import HOLD, Stage
+from jaxsched._core import HOLD, Stage
 from jaxsched._report.probing import first_step, grain, turning_step, values_at
 from jaxsched._report.survey import Survey
 

@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stages import Stage
+from jaxsched._core import Schedule, Stage
 from jaxsched._report.probing import (
     BLOCK,
     first_step,

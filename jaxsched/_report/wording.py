@@ -3,10 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from jaxsched._core.errors import brief
-from jaxsched._core.schedule import Schedule
-from jaxsched._sweeps.batch import unstack
-from jaxsched._sweeps.table import varying_fields
+from jaxsched._batches import unstack, varying_fields
+from jaxsched._core import Schedule, brief
 
 
 def rate(value: float) -> str:

@@ -6,10 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.calling import call
-from jaxsched._core.outlines import holds_function
-from jaxsched._core.position import Array
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Array, Schedule, call_schedule, holds_function
 from jaxsched._training import clocks
 from jaxsched._training.counters import Counters, Fault
 from jaxsched._training.layout import arguments_of, layout_of, slot_in
@@ -90,9 +87,9 @@ def _after_update(
 
     def value_of(name: str) -> jax.Array:
         if not is_rate(name):
-            return call(unheld[name], position)
+            return call_schedule(unheld[name], position)
         _, held, _ = cooling.timing(position, tokens)
-        return call(unheld[name], held) * cooling.share_at(position, tokens)
+        return call_schedule(unheld[name], held) * cooling.share_at(position, tokens)
 
     # NaN for a damaged state. XLA would repeat a select, and all before it, in each kernel.
     divisor = jnp.where(counters.fault == 0, 1.0, jnp.nan)

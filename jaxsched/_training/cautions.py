@@ -3,10 +3,8 @@
 import math
 from collections.abc import Collection, Hashable, Iterable, Iterator
 
-from jaxsched._catalogue.joins import Cooldown
-from jaxsched._core.calling import call
-from jaxsched._core.position import Position
-from jaxsched._core.stages import HOLD, stages_of
+from jaxsched._catalogue import Cooldown
+from jaxsched._core import HOLD, Position, call_schedule, stages_of
 from jaxsched._training import clocks
 from jaxsched._training.groups import UNLABELLED
 from jaxsched._training.run import Run, upcoming
@@ -68,7 +66,7 @@ def _end_of(slot: Slot, position: Position) -> float | None:
     if span := clocks.span_of(slot.uncooled):
         return max(map(_number, span))
     last = stages_of(slot.uncooled)[-1]  # without a set length, a schedule ends if it rests at 0
-    if last.curve in (HOLD, None) and call(slot.uncooled, position) == 0:
+    if last.curve in (HOLD, None) and call_schedule(slot.uncooled, position) == 0:
         return last.start
     return None
 

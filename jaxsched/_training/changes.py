@@ -6,12 +6,16 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from jaxsched._core.batches import require_single
-from jaxsched._core.children import as_schedule
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.outlines import holds_function
-from jaxsched._core.schedule import Schedule, ScheduleLike
+from jaxsched._core import (
+    Schedule,
+    ScheduleLike,
+    as_schedule,
+    brief,
+    holds_function,
+    is_traced,
+    require_single,
+    suggest,
+)
 from jaxsched._training import cautions, clocks
 from jaxsched._training.counters import ONE, ZERO
 from jaxsched._training.differences import differences

@@ -8,15 +8,26 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.arithmetic import Arithmetic, Clip
-from jaxsched._catalogue.joins import Cooldown, Join
-from jaxsched._core.curves import at_least
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.exact import as_position, exactly
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.position import Array, Number, Position, to_float, widened
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.structure import count_of, is_record, leaves_of, members_of, places
+from jaxsched._catalogue import Arithmetic, Clip, Cooldown, Join
+from jaxsched._core import (
+    Array,
+    Number,
+    Position,
+    Schedule,
+    as_position,
+    at_least,
+    at_working_precision,
+    brief,
+    count_of,
+    exactly,
+    is_record,
+    is_traced,
+    leaves_of,
+    members_of,
+    own_fields,
+    suggest,
+    to_float,
+)
 from jaxsched._training.counters import NO_TOKENS, Counters
 from jaxsched._training.slots import Slot
 from jaxsched._training.tokens import Tokens
@@ -90,7 +101,7 @@ def span_of(schedule: Any) -> Span | None:
     warmup, total = count_of(schedule, "warmup_steps"), count_of(schedule, "total_steps")
     if warmup is not None and total is not None:
         return Span(warmup, total)
-    children = [child for place in places(schedule) for child in place.children.values()]
+    children = [child for place in own_fields(schedule) for child in place.children.values()]
     spans = [span for span in map(span_of, children) if span]
     if members_of(schedule):
         if len(spans) != len(children):
@@ -148,7 +159,7 @@ def position(code: int | Array, counters: Counters, rate: Slot) -> Position:
     if code == BY_TOKENS:
         return counters.tokens.as_position()
 
-    span = widened(_span_in_force(rate))
+    span = at_working_precision(_span_in_force(rate))
     tokens, first, last = counters.tokens, counters.warmup_tokens, counters.total_tokens
     budget = at_least(last.beyond(first), 1)
     done, left, over = tokens.beyond(first), last.beyond(tokens), tokens.beyond(last)

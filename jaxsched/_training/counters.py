@@ -7,8 +7,7 @@ import jax
 import numpy as np
 import optax
 
-from jaxsched._core.kinds import numpy_for
-from jaxsched._core.position import Array
+from jaxsched._core import Array, numpy_for
 from jaxsched._training.tokens import Tokens
 
 FORMAT = 2

@@ -5,10 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsched._core.errors import brief
-from jaxsched._core.packing import pack
-from jaxsched._core.shares import without_derived
-from jaxsched._core.structure import is_record, places
+from jaxsched._core import brief, is_record, own_fields, pack, without_derived
 
 _LONGEST_SHOWN = 6  # items of a list; `brief` cuts off the rest
 
@@ -18,7 +15,9 @@ def differences(saved: Any, given: Any, place: str) -> Iterator[str]:
     if _name(saved) != _name(given):
         yield _line(f"{place}.type", _name(saved), _name(given))
         return
-    for old, new in zip(places(saved), places(given), strict=True) if is_record(saved) else ():
+    for old, new in (
+        zip(own_fields(saved), own_fields(given), strict=True) if is_record(saved) else ()
+    ):
         path, were, are = f"{place}.{old.field.name}", old.children, new.children
         if len(were) != len(are):
             yield _line(path, f"{len(were)} items", f"{len(are)} items")

@@ -9,10 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._core.children import as_schedule
-from jaxsched._core.numbers import is_real
-from jaxsched._core.schedule import Schedule
+from jaxsched._catalogue import Constant
+from jaxsched._core import Schedule, as_schedule, is_real
 
 _SKIPPING = (optax.MultiStepsState, optax.ConditionallyMaskState, optax.ConditionallyTransformState)
 

@@ -11,15 +11,25 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.retiming import ByEpoch, Repeat
-from jaxsched._core.fields import REQUIRED
-from jaxsched._core.kinds import is_traced, numpy_for
-from jaxsched._core.numbers import NumberList
-from jaxsched._core.outlines import outline
-from jaxsched._core.packing import Layout, pack
-from jaxsched._core.position import Array, Position
-from jaxsched._core.stored import Lacking, format_1_leaves, from_format_1
-from jaxsched._core.structure import fields_of, is_record, length_of, places
+from jaxsched._catalogue import ByEpoch, Repeat
+from jaxsched._core import (
+    REQUIRED,
+    AddedFields,
+    Array,
+    NumberList,
+    Packing,
+    Position,
+    fields_of,
+    format_1_leaves,
+    from_format_1,
+    is_record,
+    is_traced,
+    list_length,
+    numpy_for,
+    own_fields,
+    pack,
+    structure_text,
+)
 from jaxsched._training.clocks import BY_STEPS
 from jaxsched._training.counters import Counters, Fault, damaged, newer_format
 from jaxsched._training.outlines import blank, changed_fields, from_text, held_in, listed_fields
@@ -55,7 +65,7 @@ def current(state: ScheduledState) -> ScheduledState:
 
 
 def without_key(
-    like: ScheduledState, rate: Array, words: Array, numbers: Array, gained: Lacking
+    like: ScheduledState, rate: Array, words: Array, numbers: Array, gained: AddedFields
 ) -> ScheduledState | None:
     """Today's form of states whose arrays alone were kept, as in a sweep's folder, a row for each.
 
@@ -72,15 +82,15 @@ def without_key(
     return None
 
 
-def _signature(record: Any, lacking: Lacking) -> str:
+def _signature(record: Any, lacking: AddedFields) -> str:
     """An outline that names every field."""
     if not is_record(record):
-        return outline(record)
+        return structure_text(record)
     fields = []
-    for place in places(record):
+    for place in own_fields(record):
         name, parts = place.field.name, [_signature(x, lacking) for x in place.children.values()]
         if isinstance(place.field.kind, NumberList):
-            parts = [str(length_of(record, name))]
+            parts = [str(list_length(record, name))]
         if (type(record), name) not in lacking:
             fields.append(f"{name}({','.join(parts)})" if parts else name)
     return f"{type(record).__name__}({','.join(fields)})"
@@ -102,7 +112,7 @@ def _upgraded(key: str, rate: Array, words: Array, numbers: Array) -> ScheduledS
             " restored without checking its keys. Restore all of it, into jaxsched.template."
         )
     configured, replacements = from_format_1(
-        sides, iter(Layout.of(template).unpack(numbers)[1:]), lacking
+        sides, iter(Packing.of(template).unpack(numbers)[1:]), lacking
     )
 
     tokens, pending, warmup, total = (Tokens(words[i], words[i + 1]) for i in (1, 3, 5, 7))

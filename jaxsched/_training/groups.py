@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 from jax.tree_util import DictKey, GetAttrKey
 
-from jaxsched._core.errors import brief, suggest
+from jaxsched._core import brief, suggest
 from jaxsched._training.format_1 import current, is_format_1
 from jaxsched._training.run import Run, showing_what_comes
 from jaxsched._training.state import ScheduledState, is_state

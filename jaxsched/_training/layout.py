@@ -6,8 +6,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from jaxsched._core.position import Array
-from jaxsched._core.stored import stored_leaves
+from jaxsched._core import Array, stored_leaves
 from jaxsched._training.outlines import Outlines, as_text
 from jaxsched._training.slots import RATE, Slot
 from jaxsched._training.table import Table, tag_of

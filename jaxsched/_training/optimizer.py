@@ -9,12 +9,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxsched._core.batches import require_single
-from jaxsched._core.children import as_schedule
-from jaxsched._core.errors import brief
-from jaxsched._core.kinds import fresh_views
-from jaxsched._core.position import Array
-from jaxsched._core.schedule import Schedule, ScheduleLike
+from jaxsched._core import (
+    Array,
+    Schedule,
+    ScheduleLike,
+    as_schedule,
+    brief,
+    fresh_views,
+    require_single,
+)
 from jaxsched._training import clocks
 from jaxsched._training.advancing import advance
 from jaxsched._training.counters import Counters

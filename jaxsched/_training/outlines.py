@@ -7,13 +7,22 @@ import ast
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from jaxsched._core import registry
-from jaxsched._core.children import Child, Children, Function, Table
-from jaxsched._core.choices import Choice, Flag
-from jaxsched._core.fields import REQUIRED, Field
-from jaxsched._core.kinds import Leaves
-from jaxsched._core.numbers import NumberList
-from jaxsched._core.structure import default_of, fields_of, from_leaves
+from jaxsched._core import (
+    REQUIRED,
+    Child,
+    Children,
+    Choice,
+    Field,
+    Flag,
+    Function,
+    Leaves,
+    NumberList,
+    StackedChildren,
+    default_of,
+    fields_of,
+    from_leaves,
+    registry,
+)
 
 
 class Outlines(NamedTuple):
@@ -87,7 +96,9 @@ def _leaves(field: Field, parts: list[Any]) -> Leaves:
         return _blank(parts[0])
     if isinstance(kind, NumberList):
         return kind.encode([1] * parts[0].value)
-    if isinstance(kind, Table) and hasattr(parts[0], "value"):  # format 1 listed each record
+    if isinstance(kind, StackedChildren) and hasattr(
+        parts[0], "value"
+    ):  # format 1 listed each record
         return kind.encode([blank("Phase()")] * parts[0].value)
     return kind.encode([_blank(part) for part in parts])
 

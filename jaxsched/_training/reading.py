@@ -7,10 +7,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.kinds import is_traced, numpy_for, with_gradient_of
-from jaxsched._core.outlines import outline
-from jaxsched._core.position import Array
-from jaxsched._core.stored import stored_leaves
+from jaxsched._core import (
+    Array,
+    is_traced,
+    numpy_for,
+    stored_leaves,
+    structure_text,
+    with_gradient_of,
+)
 from jaxsched._training.counters import ZERO, Counters, Fault, damaged, raise_if_damaged
 from jaxsched._training.layout import SIDES, layout_of, numbers_of, slot_in
 from jaxsched._training.outlines import Outlines, blank, changed_fields, from_text
@@ -106,7 +110,7 @@ def _read_by_name(state: ScheduledState, slots: Mapping[str, Slot]) -> Table:
         leaves = [leaf for leaf in stored_leaves(schedule, (name, side)) if np.size(leaf.leaf)]
         missing = [leaf.name for leaf in leaves if leaf.default is None and leaf.name not in found]
         if missing or sum(leaf.name in found for leaf in leaves) != table[f"{name}.{side}"]:
-            raise ValueError(changed_fields(outline(schedule), ", ".join(missing) or name))
+            raise ValueError(changed_fields(structure_text(schedule), ", ".join(missing) or name))
     return table
 
 

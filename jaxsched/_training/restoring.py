@@ -8,8 +8,7 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsched._core.errors import brief
-from jaxsched._core.kinds import is_traced
+from jaxsched._core import brief, is_traced
 from jaxsched._training.format_1 import current, is_format_1
 from jaxsched._training.groups import State
 from jaxsched._training.state import ScheduledState, outlines_in_keys, stored_like, unwrapped

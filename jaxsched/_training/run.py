@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.position import Array, widened
+from jaxsched._core import Array, at_working_precision, is_traced
 from jaxsched._training import clocks
 from jaxsched._training.counters import Counters
 from jaxsched._training.slots import RATE, Slot
@@ -34,6 +33,6 @@ def showing_what_comes(run: Run) -> Run:
     for name, slot in upcoming(run).items():
         keep = (run.counters.updated == 1) | jnp.isnan(slot.value)  # NaN for a plain function
         slots[name] = run.slots[name]._replace(
-            value=jnp.where(keep, widened(run.slots[name].value), slot.value)
+            value=jnp.where(keep, at_working_precision(run.slots[name].value), slot.value)
         )
     return run._replace(slots=slots)

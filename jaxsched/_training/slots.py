@@ -7,15 +7,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.basic import Constant, Ramp
-from jaxsched._catalogue.joins import Cooldown
-from jaxsched._core.calling import call
-from jaxsched._core.kinds import numpy_for
-from jaxsched._core.outlines import holds_function, outline
-from jaxsched._core.position import Array, Position, carry, pick, to_float, widened
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.stored import stored_leaves
-from jaxsched._core.structure import fields_of, from_leaves, leaves_of
+from jaxsched._catalogue import Constant, Cooldown, Ramp
+from jaxsched._core import (
+    Array,
+    Position,
+    Schedule,
+    at_working_precision,
+    call_schedule,
+    carry,
+    fields_of,
+    from_leaves,
+    holds_function,
+    leaves_of,
+    numpy_for,
+    select_position,
+    stored_leaves,
+    structure_text,
+    to_float,
+)
 from jaxsched._training.counters import NO_TOKENS, ZERO
 from jaxsched._training.outlines import Outlines
 from jaxsched._training.table import tag_of
@@ -48,14 +57,16 @@ class Cooling(NamedTuple):
 
     def timing(self, position: Position, tokens: Tokens) -> tuple[Array, Position, Position]:
         """Whether it has begun, where the uncooled schedule is read, and how far it has got."""
-        start = widened(self.start)
+        start = at_working_precision(self.start)
         steps = steps_since(start, position)
         begun = jnp.where(
             self.in_tokens, self.start_tokens.beyond(tokens) == 0, to_float(steps) >= 0
         )
         cools = self.active & begun
-        since = pick(self.in_tokens, Position.of(tokens.beyond(self.start_tokens)), steps)
-        return cools, pick(cools, start, position), since
+        since = select_position(
+            self.in_tokens, Position.of(tokens.beyond(self.start_tokens)), steps
+        )
+        return cools, select_position(cools, start, position), since
 
     def share_at(self, position: Position, tokens: Tokens) -> jax.Array:
         """The share of the uncooled rate that is left, for the rates that follow this one."""
@@ -65,7 +76,7 @@ class Cooling(NamedTuple):
         )
         end = jnp.where(self.end_is_share, self.end_value, of_begin)
         ramp = ramp_of(self._replace(begin=self.share_left, end_value=end, end_is_share=YES))
-        return jnp.where(cools, call(ramp, since), 1)
+        return jnp.where(cools, call_schedule(ramp, since), 1)
 
 
 class Slot(NamedTuple):
@@ -84,7 +95,7 @@ class Slot(NamedTuple):
 
     @property
     def outlines(self) -> Outlines:
-        return Outlines(outline(self.configured), outline(self.replacement))
+        return Outlines(structure_text(self.configured), structure_text(self.replacement))
 
     @property
     def is_changed(self) -> Array:
@@ -110,21 +121,25 @@ class Slot(NamedTuple):
 
     def at(self, position: Position, tokens: Tokens) -> "Slot":
         """With the `value` of an update at this position, after so many tokens."""
-        cooling = widened(self.cooling)
+        cooling = at_working_precision(self.cooling)
         if cooling is None:
-            return self._replace(value=self.with_uncooled(lambda s: call(s, position)))
+            return self._replace(value=self.with_uncooled(lambda s: call_schedule(s, position)))
         cools, held, since = cooling.timing(position, tokens)
-        value = self.with_uncooled(lambda s: call(s, held))
+        value = self.with_uncooled(lambda s: call_schedule(s, held))
         # The helpers cannot call a plain function, and go by what the last update noted.
         noted = cooling.restarted | ~cools | jnp.isnan(value)
         cooling = cooling._replace(begin=jnp.where(noted, cooling.begin, value))
-        cooled = call(ramp_of(cooling), since)
+        cooled = call_schedule(ramp_of(cooling), since)
         return self._replace(value=jnp.where(cools, cooled, value), cooling=cooling)
 
     def replaced_by(self, schedule: Schedule) -> "Slot":
         """With another schedule in force. A `Cooldown` goes into the room that is kept for one."""
         cooling = self.cooling and Cooling()
-        if cooling and type(schedule) is Cooldown and outline(schedule) != outline(self.configured):
+        if (
+            cooling
+            and type(schedule) is Cooldown
+            and structure_text(schedule) != structure_text(self.configured)
+        ):
             parts = leaves_of(schedule)
             schedule = parts["schedule"]
             cooling = Cooling(
@@ -140,7 +155,7 @@ def is_rate(name: str) -> bool:
 
 def digest_of(schedule: Schedule) -> Array:
     """Of its classes and float32 numbers. Defaults add nothing, so a class may gain a field."""
-    xp, total = numpy_for(schedule), np.array([tag_of(outline(schedule))])
+    xp, total = numpy_for(schedule), np.array([tag_of(structure_text(schedule))])
 
     def scrambled(name: str, leaf: Array) -> Array:
         floating = jnp.issubdtype(leaf.dtype, jnp.floating)

@@ -10,8 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.position import Array
+from jaxsched._core import Array, is_traced
 
 FORMAT_1_COUNTERS = (16,)  # their shape, by which that format is known
 _GRADIENTS = "restore_with_jaxsched_template"  # orbax prints this key when a target lacks it

@@ -7,15 +7,22 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.joins import Cooldown
-from jaxsched._catalogue.rules import FOR_GEOMETRIC, SMALLEST
-from jaxsched._core.curves import Curve
-from jaxsched._core.errors import brief
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.numbers import Real, Steps, is_real
-from jaxsched._core.position import Array, Number, to_float, widened
-from jaxsched._core.shares import Share, Shareable
-from jaxsched._core.structure import fields_of
+from jaxsched._catalogue import FOR_GEOMETRIC, SMALLEST, Cooldown
+from jaxsched._core import (
+    Array,
+    Curve,
+    Number,
+    Real,
+    Share,
+    Shareable,
+    Steps,
+    at_working_precision,
+    brief,
+    fields_of,
+    is_real,
+    is_traced,
+    to_float,
+)
 from jaxsched._training import clocks
 from jaxsched._training.counters import ONE, ZERO, Fault
 from jaxsched._training.groups import State, chosen_groups, with_runs
@@ -100,7 +107,7 @@ def _from_here(cooling: Cooling, standing: Slot, last_value: Array) -> Cooling:
     cools, _, since = earlier.timing(*now)
     unknown = jnp.isnan(standing.value)  # a plain function
     return cooling._replace(
-        begin=jnp.where(unknown, widened(last_value), standing.value),
+        begin=jnp.where(unknown, at_working_precision(last_value), standing.value),
         restarted=cools & (earlier.restarted | (to_float(since) > 0)),
         share_left=earlier.share_at(*now),
     )

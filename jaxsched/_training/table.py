@@ -16,8 +16,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.kinds import is_traced, numpy_for, with_gradient_of
-from jaxsched._core.position import Array, to_float
+from jaxsched._core import Array, is_traced, numpy_for, to_float, with_gradient_of
 
 HEADER = 28  # columns without names, at fixed places, for the counters
 _FEWEST_COLUMNS = 128  # with room to spare, most changes of a schedule keep the array's shape

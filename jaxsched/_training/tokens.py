@@ -6,9 +6,16 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.errors import brief
-from jaxsched._core.numbers import is_real
-from jaxsched._core.position import EXACT_BELOW, Array, Number, Position, pick, to_float
+from jaxsched._core import (
+    EXACT_BELOW,
+    Array,
+    Number,
+    Position,
+    brief,
+    is_real,
+    select_position,
+    to_float,
+)
 
 MOST_AT_ONCE = 2**53
 MOST_IN_A_RUN = 2**64 - 1
@@ -67,7 +74,7 @@ class Tokens(NamedTuple):
 
     def as_position(self) -> Position:
         exact = (self.high == 0) & (self.low < np.uint32(EXACT_BELOW))
-        return pick(
+        return select_position(
             exact,
             Position.of(jnp.asarray(self.low).astype(jnp.int32)),
             Position.of(self.as_float()),

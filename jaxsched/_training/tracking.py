@@ -8,13 +8,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.joins import Cooldown, Join
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.numbers import Steps
-from jaxsched._core.position import Array, Number, Position, as_typed
-from jaxsched._core.schedule import Schedule
-from jaxsched._core.structure import from_leaves
+from jaxsched._catalogue import Constant, Cooldown, Join
+from jaxsched._core import (
+    Array,
+    Number,
+    Position,
+    Schedule,
+    Steps,
+    as_decimal,
+    from_leaves,
+    is_traced,
+)
 from jaxsched._training import clocks
 from jaxsched._training.counters import ONE, Counters
 from jaxsched._training.format_1 import current
@@ -144,10 +148,10 @@ def _as_one_schedule(slot: Slot, run: Run) -> Schedule:
         return schedule
     end, steps = cooling.end_value, cooling.steps
     if cooling.end_is_share:
-        end = np.asarray(as_typed(end) * as_typed(np.float32(cooling.begin)), np.float32)
+        end = np.asarray(as_decimal(end) * as_decimal(np.float32(cooling.begin)), np.float32)
     if cooling.restarted:
         schedule = Join(
-            [schedule, Constant(float(as_typed(cooling.begin)))],
+            [schedule, Constant(float(as_decimal(cooling.begin)))],
             boundaries=[Steps().decode(cooling.start)],
         )
     if cooling.in_tokens:

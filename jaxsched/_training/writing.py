@@ -9,8 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.kinds import is_traced, numpy_for, with_gradient_of
-from jaxsched._core.position import Array
+from jaxsched._core import Array, is_traced, numpy_for, with_gradient_of
 from jaxsched._training.counters import Counters
 from jaxsched._training.layout import (
     arguments_of,

@@ -5,11 +5,7 @@ import inspect
 from collections.abc import Callable
 from typing import Any, ParamSpec
 
-from jaxsched._core.fields import kind_of
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.numbers import Real, Steps
-from jaxsched._core.position import to_float
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Real, Schedule, Steps, is_traced, kind_of, to_float
 
 _Arguments = ParamSpec("_Arguments")
 

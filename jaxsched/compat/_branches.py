@@ -8,13 +8,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jaxsched._catalogue.basic import Constant
-from jaxsched._catalogue.joins import Join
-from jaxsched._core.exact import as_signed_count, exactly
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.numbers import Steps
-from jaxsched._core.position import to_float
-from jaxsched._core.schedule import Schedule
+from jaxsched._catalogue import Constant, Join
+from jaxsched._core import Schedule, Steps, as_signed_count, exactly, is_traced, to_float
 
 _NEVER = 1e30  # a step that no run reaches
 

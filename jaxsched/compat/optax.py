@@ -25,20 +25,30 @@ from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
-from jaxsched._catalogue.arithmetic import Clip
-from jaxsched._catalogue.basic import Constant, Ramp
-from jaxsched._catalogue.cosine_power import WarmupCosinePower
-from jaxsched._catalogue.cycles import OneCycle
-from jaxsched._catalogue.exponential import ExponentialDecay
-from jaxsched._catalogue.joins import Join
-from jaxsched._catalogue.power import WarmupPolynomial
-from jaxsched._catalogue.retiming import Shift
-from jaxsched._catalogue.tables import Piecewise
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine
-from jaxsched._core.errors import BadValue, suggest
-from jaxsched._core.kinds import is_traced
-from jaxsched._core.numbers import PositiveValue, SignedCount, SignedValue, Value
-from jaxsched._core.schedule import Schedule
+from jaxsched._catalogue import (
+    Clip,
+    Constant,
+    ExponentialDecay,
+    Join,
+    OneCycle,
+    Piecewise,
+    Ramp,
+    Shift,
+    WarmupConstant,
+    WarmupCosine,
+    WarmupCosinePower,
+    WarmupPolynomial,
+)
+from jaxsched._core import (
+    BadValue,
+    PositiveValue,
+    Schedule,
+    SignedCount,
+    SignedValue,
+    Value,
+    is_traced,
+    suggest,
+)
 from jaxsched.compat._arguments import accept, checked
 from jaxsched.compat._branches import (
     choose,

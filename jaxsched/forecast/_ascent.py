@@ -6,9 +6,8 @@ from typing import NamedTuple, Self, TypeAlias
 
 import numpy as np
 
-from jaxsched._core.position import as_typed
-from jaxsched._core.schedule import Schedule
-from jaxsched._report.probing import values_at, whole_stages
+from jaxsched._core import Schedule, as_decimal
+from jaxsched._report import values_at, whole_stages
 
 Rates: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
@@ -29,7 +28,7 @@ class Ascent(NamedTuple):
         # The first summit of about full height, since the probes may hit a later cycle's better.
         rises = np.diff(values, append=-np.inf) > 0
         top = np.argmax(~rises & (values >= 0.98 * values.max()))
-        first, peak = as_typed(np.array([values[0], values.max()], np.float32)).tolist()
+        first, peak = as_decimal(np.array([values[0], values.max()], np.float32)).tolist()
         return cls(first, peak, int(steps[top]))
 
     @classmethod

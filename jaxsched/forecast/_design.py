@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from jaxsched._catalogue.tables import Piecewise
+from jaxsched._catalogue import Piecewise
 from jaxsched.forecast._formula import Parameters, Units, cells, terms
 
 _CORNERS = np.array([0, 0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 1])  # as shares of the decay

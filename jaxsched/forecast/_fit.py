@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsched._sweeps.outcome import StudyResult
+from jaxsched._batches import StudyResult
 from jaxsched.forecast._evidence import Evidence, FittedRun
 from jaxsched.forecast._formula import Units
 from jaxsched.forecast._law import Law

@@ -4,8 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsched._core.kinds import is_traced, numpy_for, with_gradient_of
-from jaxsched._core.position import Array
+from jaxsched._core import Array, is_traced, numpy_for, with_gradient_of
 
 
 class Parameters(NamedTuple):

@@ -10,19 +10,23 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.tables import Piecewise
-from jaxsched._core.batches import require_single
-from jaxsched._core.children import as_schedule
-from jaxsched._core.errors import brief
-from jaxsched._core.kinds import fresh_views, is_traced, numpy_for
-from jaxsched._core.numbers import is_real
-from jaxsched._core.position import Number, to_float
-from jaxsched._core.schedule import Schedule, ScheduleLike
-from jaxsched._core.structure import fields_of
-from jaxsched._report import wording
-from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
-from jaxsched._report.extent import Extent
-from jaxsched._sweeps.batch import stack
+from jaxsched._batches import stack
+from jaxsched._catalogue import Piecewise
+from jaxsched._core import (
+    Number,
+    Schedule,
+    ScheduleLike,
+    as_schedule,
+    brief,
+    fields_of,
+    fresh_views,
+    is_real,
+    is_traced,
+    numpy_for,
+    require_single,
+    to_float,
+)
+from jaxsched._report import Extent, as_concrete_schedule, as_total_steps, wording
 from jaxsched.forecast import _storage
 from jaxsched.forecast._ascent import Ascent
 from jaxsched.forecast._design import design

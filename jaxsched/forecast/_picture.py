@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jaxsched._report.axes import add_legend, axes_for, colours_for, literal
+from jaxsched._report import add_legend, axes_for, colours_for, literal
 from jaxsched.forecast._evidence import Evidence
 
 

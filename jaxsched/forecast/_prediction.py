@@ -7,9 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.batches import batch_size, rows_of
-from jaxsched._core.position import Array
-from jaxsched._core.schedule import Schedule
+from jaxsched._core import Array, Schedule, batch_size, rows_of
 from jaxsched.forecast._formula import Parameters, Units, cells, terms
 
 _CELLS = 256  # enough for a schedule without jumps or cycles, whatever its length

@@ -7,15 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxsched._core.batches import batch_size
-from jaxsched._core.errors import brief
-from jaxsched._core.schedule import Schedule
-from jaxsched._logs.log import Log
-from jaxsched._logs.names import is_held_out
-from jaxsched._report.arguments import as_concrete_schedule
-from jaxsched._report.check import check
-from jaxsched._report.logged import LoggedRates
-from jaxsched._report.probing import values_at
+from jaxsched._core import Schedule, batch_size, brief
+from jaxsched._logs import Log, is_held_out
+from jaxsched._report import LoggedRates, as_concrete_schedule, check, values_at
 from jaxsched.forecast._ascent import Ascent, Rates, corners
 
 Warn: TypeAlias = Callable[[str], None]

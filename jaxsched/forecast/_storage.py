@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxsched._core.storage import write_whole
+from jaxsched._files import write_whole
 from jaxsched.forecast._ascent import Ascent
 from jaxsched.forecast._evidence import Evidence, FittedRun
 from jaxsched.forecast._formula import Parameters

@@ -6,13 +6,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from jaxsched._core.errors import brief, suggest
-from jaxsched._core.kinds import is_key
-from jaxsched._core.structure import is_record
-from jaxsched._report.wording import labelled_runs
-from jaxsched._sweeps.outcome import StudyResult
-from jaxsched._sweeps.runs import as_batch
-from jaxsched._sweeps.table import column_name
+from jaxsched._batches import StudyResult, as_batch, column_name
+from jaxsched._core import brief, is_key, is_record, suggest
+from jaxsched._report import labelled_runs
 from jaxsched.forecast._runs import Run, Warn, scheduled_run
 
 _RATE = re.compile(r"(^|\.)(learning_rate|lr|schedule)$")

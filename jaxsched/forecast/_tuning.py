@@ -8,14 +8,21 @@ from typing import Any
 import numpy as np
 import scipy
 
-from jaxsched._core.choices import Choice, Flag
-from jaxsched._core.kinds import innermost
-from jaxsched._core.numbers import Factor, NumberList, Real, Steps
-from jaxsched._core.paths import find_fields
-from jaxsched._core.schedule import Schedule, resolve
-from jaxsched._core.structure import Place
+from jaxsched._batches import stack
+from jaxsched._core import (
+    BoundField,
+    Choice,
+    Factor,
+    Flag,
+    NumberList,
+    Real,
+    Schedule,
+    Steps,
+    find_fields,
+    innermost,
+    resolve,
+)
 from jaxsched._report import wording
-from jaxsched._sweeps.batch import stack
 from jaxsched.forecast._ascent import Ascent
 
 _CANDIDATES = 64
@@ -92,7 +99,7 @@ def _faults(ascent: Ascent, limit: Ascent) -> Iterator[tuple[float, str]]:
         yield excess, f"the warmup starts above {wording.rate(limit.first)}"
 
 
-def _range(name: str, place: Place, total_steps: int, limit: Ascent) -> Callable[[float], Any]:
+def _range(name: str, place: BoundField, total_steps: int, limit: Ascent) -> Callable[[float], Any]:
     """A field's values, from 0 to 1. Numbers have three digits: more than the law knows."""
     kind, own, is_outermost = innermost(place.field.kind), place.value, len(place.path) == 1
     if isinstance(kind, Choice | Flag):

@@ -5,8 +5,8 @@ import pytest
 
 import jaxsched as js
 from jaxsched import forecast
+from jaxsched._batches.outcome import StudyResult
 from jaxsched._logs.log import Log
-from jaxsched._sweeps.outcome import StudyResult
 from tests.forecast.world import (
     LENGTH,
     PEAK,

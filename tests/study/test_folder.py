@@ -70,6 +70,8 @@ def test_after_an_upgrade_short_runs_do_not_pass_for_diverged(tmp_path, monkeypa
 
     study(3.9)
     (tmp_path / "rows-1-1.npz").unlink()
-    monkeypatch.setattr("jaxsched._sweeps.digests.environment_digest", lambda *_: "upgraded")
+    monkeypatch.setattr(
+        "jaxsched._running.stored.digests.environment_digest", lambda *_: "upgraded"
+    )
     with pytest.raises(ValueError, match="came out differently"):
         study(3.7)

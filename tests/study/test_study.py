@@ -13,7 +13,7 @@ import pytest
 from flax.training.train_state import TrainState
 
 import jaxsched as js
-from jaxsched._study import lanes
+from jaxsched._running import lanes
 
 WSD = js.WarmupStableDecay(peak_value=1, warmup_steps=2, total_steps=20, decay_steps="20%")
 PRIME = 65_521
@@ -99,7 +99,7 @@ def test_long_runs_part_on_the_right_step_without_all_their_values(monkeypatch):
     sizes, call_batch = [], lanes.call_batch
     for module in ("lanes", "sharing"):
         monkeypatch.setattr(
-            f"jaxsched._study.{module}.call_batch",
+            f"jaxsched._running.{module}.call_batch",
             lambda batch, steps: sizes.append(len(steps)) or call_batch(batch, steps),
         )
     result = js.study(init, step, measure, runs, steps=9001)

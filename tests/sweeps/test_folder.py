@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from jaxsched._sweeps.folder import Folder
+from jaxsched._running.stored.folder import Folder
 
 VALUES = js.grid(js.Constant(0), value=[1, 2, 3, 4])
 
@@ -123,7 +123,9 @@ def test_a_job_under_other_versions_takes_an_empty_folder_from_the_first(tmp_pat
 
     def other_job_comes_first(*arguments):
         monkeypatch.setattr(Folder, "save", save)
-        monkeypatch.setattr("jaxsched._sweeps.digests.environment_digest", lambda *_: "other")
+        monkeypatch.setattr(
+            "jaxsched._running.stored.digests.environment_digest", lambda *_: "other"
+        )
         sweep(tmp_path, scale=100)
         save(*arguments)
 

@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from jaxsched._sweeps import progress
+from jaxsched._running import progress
 from tests.sweeps import job
 
 BATCH, TARGET = job.work()

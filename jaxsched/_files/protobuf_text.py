@@ -1,0 +1,77 @@
+"""Protocol buffers' text format as plain data. Their own parser needs the schema compiled."""
+
+import re
+from collections.abc import Iterator
+from typing import Any, NoReturn
+
+from jaxsched._core import brief
+from jaxsched._files.limits import check_size
+
+_TOKEN = re.compile(r""""(?:[^"\\\n]|\\.)*+"|'(?:[^'\\\n]|\\.)*+'|#.*|[\w.+-]+|\S""")
+_FLOAT_SUFFIX = re.compile(r"(?<=[\d.])f$", re.IGNORECASE)
+_CLOSERS = {"{": "}", "<": ">"}
+_END = ""
+
+
+def read_protobuf_text(text: str) -> dict[str, Any]:
+    """Messages as mappings and values as text. A field that occurs several times is a list."""
+    return _Parser(text).message(_END, depth=0)
+
+
+class _Parser:
+    def __init__(self, text: str) -> None:
+        self._tokens = _tokens(text)
+        self._line, self._next = next(self._tokens)
+        self._values = 0
+
+    def message(self, closer: str, depth: int) -> dict[str, Any]:
+        fields: dict[str, list[Any]] = {}
+        while not self._skip(closer):
+            if not self._next.isidentifier():
+                self._refuse(f"a field's name or {closer!r}" if closer else "a field's name")
+            values = fields.setdefault(self._take(), [])
+            if not self._skip(":") and self._next not in (*_CLOSERS, "["):
+                self._refuse("':' or '{'")
+            values.extend(self._items(depth) if self._skip("[") else [self._value(depth)])
+            self._skip(",", ";")
+        return {name: values[0] if len(values) == 1 else values for name, values in fields.items()}
+
+    def _items(self, depth: int) -> list[Any]:
+        items: list[Any] = []
+        while not self._skip("]"):
+            if items and not self._skip(","):
+                self._refuse("',' or ']'")
+            items.append(self._value(depth))
+        return items
+
+    def _value(self, depth: int) -> Any:
+        self._values += 1
+        check_size(values=self._values, depth=depth + 1)
+        if self._next in _CLOSERS:
+            return self.message(_CLOSERS[self._take()], depth + 1)
+        if re.match(r"[\w.+-]", self._next):
+            return _FLOAT_SUFFIX.sub("", self._take())
+        pieces = []
+        while len(self._next) > 1 and self._next[0] in "\"'":  # adjacent strings are one
+            pieces.append(self._take()[1:-1])
+        return "".join(pieces) if pieces else self._refuse("a value")
+
+    def _take(self) -> str:
+        token = self._next
+        self._line, self._next = next(self._tokens, (self._line, _END))
+        return token
+
+    def _skip(self, *tokens: str) -> bool:
+        return self._next in tokens and self._take() in tokens
+
+    def _refuse(self, expected: str) -> NoReturn:
+        found = brief(self._next) if self._next else "the end of the file"
+        raise ValueError(f"Line {self._line} of protobuf text needs {expected}, but has {found}.")
+
+
+def _tokens(text: str) -> Iterator[tuple[int, str]]:
+    for number, line in enumerate(lines := text.split("\n"), start=1):
+        for token in _TOKEN.finditer(line):
+            if not token[0].startswith("#"):
+                yield number, token[0]
+    yield len(lines), _END

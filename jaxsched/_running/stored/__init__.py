@@ -1,0 +1,1 @@
+"""The folder in which a sweep or a study saves its results."""

@@ -1,1 +1,0 @@
-"""Sweeps that own the loop, and so train what runs have in common only once."""

@@ -1,1 +1,0 @@
-"""Batches of schedules, and running work over them."""
