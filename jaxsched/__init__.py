@@ -80,6 +80,8 @@ from jaxsched._training import (
     template,
 )
 
+__version__ = "0.2.0"
+
 __all__ = [
     "Annealing",
     "Arithmetic",

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsched._catalogue.basic import Constant
 from jaxsched._core import (
+    Length,
     Number,
     Schedule,
     ScheduleLike,
@@ -17,7 +18,9 @@ from jaxsched._core import (
     Traced,
     at_least,
     at_most,
+    common_length,
     leaves_of,
+    length_of,
     or_else,
     overlap,
     refuse,
@@ -76,6 +79,9 @@ class Arithmetic(Schedule):
         name = "1 / {}" if self.operation == "divide" else "{}"
         return overlap(stages_of(self.left), [s.named(name) for s in stages_of(self.right)])
 
+    def _length(self) -> Length:
+        return common_length(map(length_of, (self.left, self.right)))
+
 
 class Clip(Schedule):
     """`schedule`, kept between `min_value` and `max_value`.
@@ -105,3 +111,6 @@ class Clip(Schedule):
 
     def _stages(self) -> list[Stage]:
         return stages_of(self.schedule)
+
+    def _length(self) -> Length:
+        return length_of(self.schedule)

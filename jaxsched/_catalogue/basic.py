@@ -10,6 +10,7 @@ from jaxsched._core import (
     HOLD,
     Count,
     Curve,
+    Length,
     Number,
     Schedule,
     SignedValue,
@@ -19,7 +20,9 @@ from jaxsched._core import (
     at_least,
     at_most,
     blend,
+    ends_if,
     interpolate,
+    numbers_in,
 )
 
 
@@ -71,6 +74,9 @@ class Ramp(Schedule):
     def _stages(self) -> list[Stage]:
         return [Stage(0, self.curve), Stage(self.steps, HOLD)]
 
+    def _length(self) -> Length:
+        return _length_of_ramp(self)
+
 
 class LogRamp(Schedule):
     """From `init_value` to `end_value` in proportion to `log(1 + step)`, as DeepSpeed warms up.
@@ -96,3 +102,11 @@ class LogRamp(Schedule):
 
     def _stages(self) -> list[Stage]:
         return [Stage(0, "logarithmic"), Stage(self.steps, HOLD)]
+
+    def _length(self) -> Length:
+        return _length_of_ramp(self)
+
+
+def _length_of_ramp(ramp: Ramp | LogRamp) -> Length:
+    falls = numbers_in(ramp, "end_value") < numbers_in(ramp, "init_value")
+    return ends_if(falls, numbers_in(ramp, "steps"))

@@ -12,6 +12,7 @@ from jaxsched._core import (
     Boundaries,
     Count,
     Curve,
+    Length,
     Number,
     Schedule,
     ScheduleLike,
@@ -22,7 +23,9 @@ from jaxsched._core import (
     as_schedule,
     at_least,
     interpolate,
+    length_of,
     list_length,
+    numbers_in,
     refuse,
     stages_of,
 )
@@ -55,6 +58,12 @@ class Join(Schedule):
     def _stages(self) -> list[Stage]:
         parts = zip(self.schedules, (0, *self.boundaries), strict=True)
         return [stage for child, start in parts for stage in stages_of(child, start)]
+
+    def _length(self) -> Length:
+        last = length_of(self.schedules[-1])
+        if len(self.schedules) == 1:
+            return last
+        return last.retimed(numbers_in(self, "boundaries")[..., -1] + last.steps)
 
 
 class Warmup(Schedule):
@@ -91,6 +100,10 @@ class Warmup(Schedule):
 
     def _stages(self) -> list[Stage]:
         return [Stage(0, self.curve), *stages_of(self.schedule, self.steps)]
+
+    def _length(self) -> Length:
+        inner = length_of(self.schedule)
+        return inner.retimed(numbers_in(self, "steps") + inner.steps)
 
 
 class Cooldown(Schedule):
@@ -130,6 +143,10 @@ class Cooldown(Schedule):
     def _stages(self) -> list[Stage]:
         start, end = self.start_step, self.start_step + self.steps
         return [*stages_of(self.schedule), Stage(start, self.curve), Stage(end, HOLD)]
+
+    def _length(self) -> Length:
+        end = numbers_in(self, "start_step") + numbers_in(self, "steps")
+        return Length(end, is_stated=True, span=length_of(self.schedule).span)
 
 
 def _value_now(schedule: ScheduleLike, step: Number) -> float:

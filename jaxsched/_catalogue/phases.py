@@ -15,6 +15,7 @@ from jaxsched._core import (
     Child,
     Count,
     Curve,
+    Length,
     Number,
     Record,
     Schedule,
@@ -26,6 +27,7 @@ from jaxsched._core import (
     interpolate,
     leaves_of,
     look_up,
+    numbers_in,
     refuse,
     registry,
 )
@@ -106,3 +108,6 @@ class Phases(Schedule):
         curves = [HOLD if phase.end_value is None else phase.curve for phase in self.phases]
         jumps = [False, *(not phase.steps for phase in self.phases)]
         return list(map(Stage, starts, [*curves, HOLD], jumps))
+
+    def _length(self) -> Length:
+        return Length(numbers_in(leaves_of(self)["phases"], "steps").sum(axis=-1))

@@ -11,6 +11,7 @@ from jaxsched._catalogue.rules import check_length
 from jaxsched._core import (
     HOLD,
     Boundaries,
+    Length,
     Number,
     PositiveCount,
     PositiveCounts,
@@ -21,8 +22,11 @@ from jaxsched._core import (
     Stage,
     Traced,
     count_passed,
+    length_of,
     list_length,
     look_up,
+    numbers_in,
+    numpy_for,
     stages_of,
 )
 
@@ -58,6 +62,11 @@ class ByEpoch(Schedule):
             return stage._replace(start=start, period=period)
 
         return list(map(in_steps, stages_of(self.schedule)))
+
+    def _length(self) -> Length:
+        inner, per_epoch = length_of(self.schedule), numbers_in(self, "steps_per_epoch")
+        xp = numpy_for((inner.steps, self.staircase))
+        return inner.retimed(xp.where(self.staircase, inner.updates, inner.steps) * per_epoch)
 
 
 class ByExamples(Schedule):
@@ -102,6 +111,18 @@ class ByExamples(Schedule):
             )
 
         return list(map(in_steps, stages_of(self.schedule)))
+
+    def _length(self) -> Length:
+        inner = length_of(self.schedule)
+        sizes, boundaries = numbers_in(self, "batch_sizes"), numbers_in(self, "boundaries")
+        xp = numpy_for((inner.steps, sizes, boundaries))
+        starts = xp.concatenate([xp.zeros_like(sizes[..., :1]), boundaries], axis=-1)
+        # Each stretch of one batch size adds the steps that it spends on the examples still left.
+        taken = xp.diff(starts, axis=-1) * sizes[..., :-1]
+        taken_before = xp.concatenate([starts[..., :1], xp.cumsum(taken, axis=-1)], axis=-1)
+        left = xp.maximum(xp.asarray(inner.steps)[..., None] - taken_before, 0)
+        in_earlier = (xp.minimum(left[..., :-1], taken) / sizes[..., :-1]).sum(axis=-1)
+        return inner.retimed(in_earlier + left[..., -1] / sizes[..., -1])
 
 
 class Repeat(Schedule):
@@ -150,3 +171,8 @@ class Shift(Schedule):
 
     def _stages(self) -> list[Stage]:
         return [Stage(0, HOLD), *stages_of(self.schedule, -self.steps)]
+
+    def _length(self) -> Length:
+        inner = length_of(self.schedule)
+        steps = inner.steps - numbers_in(self, "steps")
+        return inner.retimed(numpy_for(steps).maximum(steps, 0))

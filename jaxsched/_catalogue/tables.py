@@ -7,9 +7,11 @@ import jax.numpy as jnp
 
 from jaxsched._catalogue.rules import check_geometric, check_length
 from jaxsched._core import (
+    ENDLESS,
     HOLD,
     Boundaries,
     Curve,
+    Length,
     Number,
     Schedule,
     SignedValue,
@@ -19,9 +21,11 @@ from jaxsched._core import (
     Value,
     Values,
     count_passed,
+    ends_if,
     interpolate,
     list_length,
     look_up,
+    numbers_in,
     refuse,
     select,
 )
@@ -115,3 +119,12 @@ class Piecewise(Schedule):
         if self.curve == "step":
             return [Stage(knot, HOLD, jump=True) for knot in knots]
         return [*(Stage(knot, self.curve) for knot in knots), Stage(knots[-1], HOLD)]
+
+    def _length(self) -> Length:
+        if not list_length(self, "values"):
+            return ENDLESS
+        values, boundaries = numbers_in(self, "values"), numbers_in(self, "boundaries")
+        before = values[..., -2] if values.shape[-1] > 1 else numbers_in(self, "init_value")
+        # The last stair of a staircase is still to be trained on, for as long as the user likes.
+        comes_down = (self.curve != "step") & (values[..., -1] <= before)
+        return ends_if(comes_down, boundaries[..., -1])

@@ -7,8 +7,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._core.batches import unmixed
-from jaxsched._core.kinds import is_traced, plain
+from jaxsched._core.kinds import is_traced, numpy_for, plain
+from jaxsched._core.lengths import Length, length_of
 from jaxsched._core.numbers import Count
+from jaxsched._core.position import Array
 from jaxsched._core.schedule import Schedule, Schedules
 from jaxsched._core.structure import batch_shape, fields_of
 
@@ -26,6 +28,18 @@ class Mixed(Schedule, internal=True):
         for index, member in enumerate(self.members[1:], start=1):
             value = jnp.where(self.which == index, member(step), value)
         return value
+
+    def _length(self) -> Length:
+        lengths = [length_of(member) for member in self._leaves["members"]]
+        which = self._leaves["which"].whole
+
+        def choose(*options: Array) -> Array:
+            xp = numpy_for((which, options))
+            return xp.select([which == index for index in range(len(options))], options, options[0])
+
+        steps, is_stated, spans = zip(*lengths, strict=True)
+        span = jax.tree.map(choose, *spans) if all(spans) else None
+        return Length(choose(*steps), choose(*is_stated), span)
 
     def __getattr__(self, name: str) -> Any:
         """A field that all the members have."""

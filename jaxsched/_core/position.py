@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple, TypeAlias, TypeVar
+from typing import Any, NamedTuple, TypeAlias, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +11,7 @@ from jax.typing import ArrayLike
 
 Number: TypeAlias = float | np.number | np.ndarray | jax.Array
 Array: TypeAlias = np.ndarray | jax.Array
+PyTree: TypeAlias = Any  # nested containers of arrays, as `jax.tree` handles them
 _Tree = TypeVar("_Tree")
 
 EXACT_BELOW = 2**31

@@ -15,6 +15,7 @@ from jaxsched._core import registry
 from jaxsched._core.calling import call_schedule
 from jaxsched._core.children import Child, Children, as_schedule
 from jaxsched._core.kinds import Kind
+from jaxsched._core.lengths import Length, length_from_fields
 from jaxsched._core.position import Number
 from jaxsched._core.record import Record
 from jaxsched._core.shares import without_shares
@@ -91,6 +92,10 @@ class Schedule(Record):
     def _stages(self) -> list[Stage]:
         """The outline for the reports. A stage cuts short those listed before it."""
         return stages_from_fields(self)
+
+    def _length(self) -> Length:
+        """Where the schedule ends. `length_of` has the rules."""
+        return length_from_fields(self)
 
     def _repr_html_(self) -> str | None:
         return _built_on_this("_report.notebook").as_html(self)
