@@ -6,7 +6,7 @@ from pathlib import Path
 from jaxsched._config.mapping import from_config, to_config
 from jaxsched._config.sections import section_of
 from jaxsched._core import Schedule
-from jaxsched._files import read_data, write_data, write_whole
+from jaxsched._files import read_data, write_data
 
 
 def save(schedule: Schedule, path: str | os.PathLike[str]) -> None:
@@ -16,8 +16,7 @@ def save(schedule: Schedule, path: str | os.PathLike[str]) -> None:
         schedule: one schedule, with no plain function in it.
         path: ends in .json, .yaml or .yml.
     """
-    path = Path(os.path.expanduser(path))
-    write_whole(path, write_data(to_config(schedule), path))
+    write_data(to_config(schedule), path)
 
 
 def load(path: str | os.PathLike[str], key: str | None = None) -> Schedule:

@@ -1,23 +1,27 @@
-"""Paths, file formats and size limits, shared by configs, converters and logs."""
+"""What configs, converters and logs share: paths, file formats, size limits and typed values."""
 
-from jaxsched._files.formats import read_data, write_data
-from jaxsched._files.limits import check_data, check_size
-from jaxsched._files.paths import PathLike, as_path
+from jaxsched._files.disk import PathLike, as_path, open_text, remove_drafts, write_whole
+from jaxsched._files.formats import format_data, read_brackets, read_data, write_data
+from jaxsched._files.parsed import Data, Scalar, Unreadable, check_data, check_size, refuse_repeats
 from jaxsched._files.scalars import is_null, read_flag, read_number, read_option
-from jaxsched._files.unreadable import Unreadable
-from jaxsched._files.writing import remove_drafts, write_whole
 
 __all__ = [
+    "Data",
     "PathLike",
+    "Scalar",
     "Unreadable",
     "as_path",
     "check_data",
     "check_size",
+    "format_data",
     "is_null",
+    "open_text",
+    "read_brackets",
     "read_data",
     "read_flag",
     "read_number",
     "read_option",
+    "refuse_repeats",
     "remove_drafts",
     "write_data",
     "write_whole",
