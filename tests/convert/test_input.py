@@ -5,11 +5,14 @@ import dataclasses
 import enum
 import json
 import re
+import typing
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import jaxsched as js
+from jaxsched._convert import dispatch
 
 COSINE = js.WarmupCosine(peak_value=2e-5, total_steps=100, warmup_steps=10)
 TRAINER = {
@@ -413,3 +416,12 @@ def test_a_config_that_contains_itself_is_refused():
 def test_an_unknown_framework_is_refused():
     with pytest.raises(ValueError, match="Did you mean 'torch'"):
         js.convert("pytorch", STEP_LR)
+
+
+def test_the_signature_the_converters_and_the_docs_name_the_same_frameworks():
+    names = typing.get_args(typing.get_type_hints(js.convert)["framework"])
+    assert names == tuple(dispatch._CONVERTERS)
+    in_docstring = js.convert.__doc__.partition("framework:")[2].partition("settings:")[0]
+    assert tuple(re.findall(r'"(\w+)"', in_docstring)) == names
+    manual = (Path(__file__).parents[2] / "docs" / "coming-from.md").read_text()
+    assert set(re.findall(r'^\| `"(\w+)"`', manual, re.MULTILINE)) == set(names)

@@ -1,4 +1,7 @@
-"""PyTorch's single schedulers. A step is a call of `scheduler.step()`."""
+"""PyTorch's schedulers that hold no other scheduler.
+
+Here a step is one call of `scheduler.step()`. `stepping.py` converts those calls to updates.
+"""
 
 from collections.abc import Callable
 
@@ -24,7 +27,7 @@ _STRATEGIES: dict[str, Curve] = {"cos": "cosine", "linear": "linear"}
 
 
 def total_iters(settings: Settings) -> int:
-    """With 0, PyTorch never leaves the first value."""
+    """The length of a `ConstantLR`, `LinearLR` or `PolynomialLR`. With 0, its first rate holds."""
     return settings.get("total_iters", read.count, 5)
 
 
@@ -43,6 +46,7 @@ def _multi_step(settings: Settings, lr: float) -> Schedule:
 
 
 def constant(settings: Settings, lr: float, steps: int) -> Schedule:
+    """`ConstantLR`, which scales the rate by `factor` for the first `steps`."""
     first = lr * settings.get("factor", read.fraction, 1 / 3)
     return (
         Piecewise(init_value=first, boundaries=[steps], values=[lr]) if steps else Constant(first)
@@ -50,6 +54,7 @@ def constant(settings: Settings, lr: float, steps: int) -> Schedule:
 
 
 def linear(settings: Settings, lr: float, steps: int) -> Schedule:
+    """`LinearLR`, whose factor goes from `start_factor` to `end_factor` in `steps`."""
     first = lr * settings.get("start_factor", read.fraction, 1 / 3)
     last = lr * settings.get("end_factor", read.fraction, 1)
     return Ramp(init_value=first, end_value=last, steps=steps) if steps else Constant(first)
@@ -61,6 +66,7 @@ def _exponential(settings: Settings, lr: float) -> Schedule:
 
 
 def polynomial(settings: Settings, lr: float, steps: int) -> Schedule:
+    """`PolynomialLR`, which decays to 0 in `steps`."""
     power = settings.get("power", read.number, 1)
     if not (power and steps):
         return Constant(lr)
@@ -103,36 +109,41 @@ def _cyclic(settings: Settings) -> Schedule:
     return low + (cyclic - low) * ExponentialDecay(peak_value=1, decay_steps=1, decay_rate=gamma)
 
 
-def _one_cycle(settings: Settings) -> Schedule:
+def one_cycle(settings: Settings) -> Schedule:
+    """`OneCycleLR`, which reaches its final rate on the last step, and not after it."""
     settings.ignore("epochs", "steps_per_epoch", *_MOMENTUM)
     peak, total = settings.required("max_lr", read.number), _one_cycle_length(settings)
     first = peak / settings.get("div_factor", read.positive, 25)
     final = first / settings.get("final_div_factor", read.positive, 1e4)
     curve = _STRATEGIES[settings.get("anneal_strategy", read.one_of(_STRATEGIES), "cos")]
-    top, last = settings.get("pct_start", read.fraction, 0.3) * total - 1, total - 1
+    peak_step = settings.get("pct_start", read.fraction, 0.3) * total - 1  # need not be whole
+    last_step = total - 1
     three_phase = settings.get("three_phase", read.flag, False)
-    if not three_phase and 1 <= top < last:
+    if not three_phase and 1 <= peak_step < last_step:
         return OneCycle(
             peak_value=peak,
-            total_steps=last,
-            warmup_steps=top,
+            total_steps=last_step,
+            warmup_steps=peak_step,
             init_value=first,
             end_value=final,
             curve=curve,
         )
-    knots = [(top, peak), (2 * top, first)] if three_phase else [(top, peak)]
-    if top < 0:  # only the last phase is under way at step 0
+    # `OneCycle` cannot express the other cases, so list the step and the rate at each phase's end.
+    knots = [(peak_step, peak), (2 * peak_step, first)] if three_phase else [(peak_step, peak)]
+    if peak_step < 0:  # the earlier phases are over before step 0
         knots = knots[-1:]
-    if knots[-1][0] < last:
-        knots.append((last, final))
-    # A knot may lie up to two steps before step 0, and a boundary may not lie before step 1.
-    lead = 0 if top >= 1 else 3
-    steps, values = [step + lead for step, _ in knots], [value for _, value in knots]
+    if knots[-1][0] < last_step:
+        knots.append((last_step, final))
+    # With a tiny `pct_start` a knot can lie as shifted as step -2, but a boundary of `Piecewise`
+    # must be 1 or more. So build the cycle three steps late, and shift it back.
+    delay = 0 if peak_step >= 1 else 3
+    steps, values = [step + delay for step, _ in knots], [value for _, value in knots]
     cycle = Piecewise(init_value=first, boundaries=steps, values=values, curve=curve)
-    if not lead:
+    if not delay:
         return cycle
-    early = Shift(cycle, steps=lead)
-    return with_first_value(first, early) if top > 0 else early
+    shifted = Shift(cycle, steps=delay)
+    # If the peak lies between the steps 0 and 1, step 0 is still the start of the warmup.
+    return with_first_value(first, shifted) if peak_step > 0 else shifted
 
 
 def _one_cycle_length(settings: Settings) -> int:
@@ -143,6 +154,7 @@ def _one_cycle_length(settings: Settings) -> int:
 
 
 def _transformer(settings: Settings) -> Schedule:
+    """`TransformerLRScheduler`, which is not part of PyTorch but is often used with it."""
     stages = ThreeStage(
         peak_value=settings.required("peak_lr", read.number),
         warmup_steps=settings.required("warmup_steps", read.count),
@@ -163,9 +175,11 @@ FACTORS: dict[str, Callable[[Settings, float], Schedule]] = {
     "PolynomialLR": lambda settings, lr: polynomial(settings, lr, total_iters(settings)),
     "CosineAnnealingLR": _cosine,
 }
+# These take their peak from the optimizer's `lr`.
 FROM_BASE_RATE = FACTORS | {"CosineAnnealingWarmRestarts": _warm_restarts}
+# These ignore the optimizer's `lr`, because their rates are among their own arguments.
 WITH_OWN_RATES: dict[str, Callable[[Settings], Schedule]] = {
     "CyclicLR": _cyclic,
-    "OneCycleLR": _one_cycle,
+    "OneCycleLR": one_cycle,
     "TransformerLRScheduler": _transformer,
 }

@@ -1,64 +1,78 @@
-"""mmengine's `param_scheduler`: each member changes the rate that it finds, from `begin` to `end`.
+"""mmengine's `param_scheduler`, a list of schedulers that are called its members here.
 
-The members bear PyTorch's names, but count epochs unless `by_epoch` is false, and most arrive a
-step before `end`.
+Each member changes the rate that it finds in the optimizer, from its `begin` to its `end`. The
+members have PyTorch's names, but differ in two ways. They count epochs unless `by_epoch` is false,
+and most reach their last value one step before `end`. An iteration is one micro-batch.
 """
 
 import dataclasses
 import itertools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
 
 from jaxsched._catalogue import ByEpoch, Constant, ExponentialDecay, Join
 from jaxsched._convert import readers as read
-from jaxsched._convert.overrides import Overrides
+from jaxsched._convert.conversion import Conversion
+from jaxsched._convert.frameworks.torch.schedulers import constant, linear, polynomial
 from jaxsched._convert.sections import Section, is_section
-from jaxsched._convert.settings import Settings
+from jaxsched._convert.settings import EPOCH_LENGTH, Settings
 from jaxsched._convert.shapes import accumulated, cosine_wave, drops
-from jaxsched._convert.torch_clock import EPOCH_LENGTH
-from jaxsched._convert.torch_schedulers import constant, linear, polynomial
 from jaxsched._core import Schedule
 
-_RUN_SECTIONS = ("train_cfg", "optim_wrapper", "optimizer")
+_LOOP_SECTIONS = ("train_cfg", "optim_wrapper", "optimizer")
 
 
 @dataclasses.dataclass
-class _Run:
-    """What lies around the schedulers. An iteration is a micro-batch."""
+class _Loop:
+    """The training loop's settings: its length, base rate, and micro-batches in an update."""
 
     settings: Settings
     lr: float
-    batches: int
+    micro_batches: int
 
     def epoch_length(self) -> int:
+        """The iterations in an epoch."""
         meaning = f"{EPOCH_LENGTH}, for mmengine counts epochs"
         updates = self.settings.required("steps_per_epoch", read.positive, meaning)
-        return max(round(updates * self.batches), 1)
+        return max(round(updates * self.micro_batches), 1)
 
     def length(self, by_epoch: bool) -> int | None:
+        """The length of the run in epochs, or else in iterations. None if the config omits it."""
         epochs = self.settings.optional("max_epochs", read.positive_count)
-        if by_epoch or not epochs:
-            return epochs if by_epoch else self.settings.optional("max_iters", read.positive_count)
+        if by_epoch:
+            return epochs
+        if not epochs:
+            return self.settings.optional("max_iters", read.positive_count)
         return epochs * self.epoch_length()
 
 
 @dataclasses.dataclass
 class _Member:
-    """A scheduler, which takes a rate `r` to `floor + (r - floor) * factor`."""
+    """One scheduler of the list. It turns the rate `r` into `floor + (r - floor) * factor`.
+
+    Attributes:
+        settings: its arguments.
+        lr: the optimizer's base rate.
+        span: its steps from `begin` to `end`, if that is known.
+        stretch: the factor on all its counts. That is the iterations in an epoch with
+            `convert_to_iter_based`, and otherwise 1.
+        is_alone: whether it is the only member.
+        floor: its `eta_min`. The function that builds its factor sets this.
+    """
 
     settings: Settings
     lr: float
-    span: int | None  # the steps from `begin` to `end`, if that is known
-    stretch: int  # the iterations in each of its counts, with `convert_to_iter_based`
+    span: int | None
+    stretch: int
     is_alone: bool
     floor: float = 0
 
     def steps(self) -> int:
+        """The `span`, for a member that cannot do without it."""
         return self.span or self.settings.required("end", read.positive_count)
 
     def until_end(self, factor: Schedule, value_at: Callable[[int], float]) -> Schedule:
-        """`factor`, which keeps its last value from `end` on."""
+        """`factor`, frozen from `end` on at its last value. `value_at` is its formula in Python."""
         if not self.span:
             return factor
         return Join([factor, Constant(value_at(self.span - 1))], boundaries=[self.span])
@@ -66,7 +80,7 @@ class _Member:
 
 @dataclasses.dataclass
 class _Effect:
-    """A member's factor by iteration, which changes from the iteration `first` to `last`."""
+    """A member's factor as a function of the iteration. It changes only from `first` to `last`."""
 
     member: _Member
     factor: Schedule
@@ -78,9 +92,9 @@ def is_mmengine(sections: Sequence[Section]) -> bool:
     return any(sections[0].values_of("param_scheduler"))
 
 
-def from_mmengine(sections: Sequence[Section], overrides: Overrides) -> Schedule:
-    near = [part for part in sections if all(title in _RUN_SECTIONS for title in part.path)]
-    settings = Settings(near, overrides)
+def from_mmengine(sections: Sequence[Section], conversion: Conversion) -> Schedule:
+    near = [part for part in sections if all(title in _LOOP_SECTIONS for title in part.path)]
+    settings = Settings(near, conversion)
     settings.ignore("steps_per_epoch", "max_epochs", "max_iters")
     if settings.holds("auto_scale_lr", _is_enabled):
         settings.warn(
@@ -88,53 +102,57 @@ def from_mmengine(sections: Sequence[Section], overrides: Overrides) -> Schedule
             "multiplies lr by the batch size over base_batch_size, which is not done here. Pass"
             " that product as lr, with auto_scale_lr=False.",
         )
-    batches = settings.get("accumulative_counts", read.positive_count, 1)
-    run = _Run(settings, settings.required("lr", read.number), batches)
+    micro_batches = settings.get("accumulative_counts", read.positive_count, 1)
+    loop = _Loop(settings, settings.required("lr", read.number), micro_batches)
     given = settings.required("param_scheduler", _one_or_more)
     parts = [Section(item, (f"param_scheduler[{i}]",)) for i, item in enumerate(given)]
     parts = [part for part in parts if "Momentum" not in str(part.values_of("type"))]
-    effects = [_effect(Settings([part], overrides), run, len(parts) == 1) for part in parts]
+    effects = [_effect(Settings([part], conversion), loop, len(parts) == 1) for part in parts]
     _refuse_overlapping_floors(effects)
-    rate: Schedule | float = run.lr
+    rate: Schedule | float = loop.lr
     for effect in sorted(effects, key=lambda it: it.first):
         floor = effect.member.floor
         rate = floor + (rate - floor) * effect.factor if floor else rate * effect.factor
-    return accumulated(rate if isinstance(rate, Schedule) else Constant(rate), batches)
+    return accumulated(rate if isinstance(rate, Schedule) else Constant(rate), micro_batches)
 
 
-def _is_enabled(given: Any) -> bool:
+def _is_enabled(given: object) -> bool:
     return is_section(given) and any(Section(given).values_of("enable"))
 
 
-def _one_or_more(given: Any) -> list[Any]:
+def _one_or_more(given: object) -> list[object]:
+    """The reader of `param_scheduler`, which is a list of members or a single one."""
     return [given] if is_section(given) else read.list_of(read.mapping)(given)
 
 
-def _effect(settings: Settings, run: _Run, is_alone: bool) -> _Effect:
+def _effect(settings: Settings, loop: _Loop, is_alone: bool) -> _Effect:
     settings.ignore("verbose")
     settings.refuse_resumed("last_step", -1)
     name = settings.required("type", read.one_of(_CLASSES))
     by_epoch = settings.get("by_epoch", read.flag, True)
-    unit, stretch = run.epoch_length() if by_epoch else 1, 1
+    unit = loop.epoch_length() if by_epoch else 1  # the iterations in one of the member's steps
+    stretch = 1
     if settings.get("convert_to_iter_based", read.flag, False):
         unit, stretch = 1, unit
     begin = int(settings.get("begin", read.number, 0) * stretch)
-    end = settings.optional("end", read.positive) or run.length(by_epoch)
+    end = settings.optional("end", read.positive) or loop.length(by_epoch)
     span = int(end * stretch) - begin if end else None
     if span is not None and span < 1:
         settings.refuse("end", "is not after begin, which mmengine refuses.")
-    member = _Member(settings, run.lr, span, stretch, is_alone)
+    member = _Member(settings, loop.lr, span, stretch, is_alone)
     factor = _CLASSES[name](member)
-    settings.refuse_unread(arguments=settings.sections)
+    settings.refuse_unread(strict=settings.sections)
     if begin:
         factor = Join([Constant(1), factor], boundaries=[begin])
-    first = begin + (name not in ("LinearLR", "ConstantLR", "MultiStepLR"))  # most start at 1
+    # The other classes have a factor of 1 at `begin`, so they first change the rate a step later.
+    first = begin if name in ("LinearLR", "ConstantLR", "MultiStepLR") else begin + 1
     last = begin + span - 1 if span else math.inf
     by_iteration = factor if unit == 1 else ByEpoch(factor, steps_per_epoch=unit)
     return _Effect(member, by_iteration, first * unit, last * unit)
 
 
 def _refuse_overlapping_floors(effects: Sequence[_Effect]) -> None:
+    """Plain factors may overlap. With a floor, the result would depend on every earlier step."""
     for one, other in itertools.permutations(effects, 2):
         if one.member.floor and one.first <= other.last and other.first <= one.last:
             place = other.member.settings.sections[0].title

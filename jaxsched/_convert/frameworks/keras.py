@@ -1,7 +1,6 @@
 """Keras: a serialized `LearningRateSchedule`, alone or inside an optimizer's config."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 from jaxsched._catalogue import (
     ByEpoch,
@@ -15,28 +14,28 @@ from jaxsched._catalogue import (
     WarmupPolynomial,
 )
 from jaxsched._convert import readers as read
-from jaxsched._convert.namespaces import as_mapping
-from jaxsched._convert.overrides import Overrides
-from jaxsched._convert.sections import Section, scheduler_section
+from jaxsched._convert.conversion import Conversion
+from jaxsched._convert.sections import Section, as_mapping, scheduler_section
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import accumulated, inverse_time
 from jaxsched._core import Schedule
 
-_WRAPPERS = ("__tensor__", "__numpy__", "__tuple__")
+_WRAPPER_CLASSES = ("__tensor__", "__numpy__", "__tuple__")
 
 
-def from_keras(sections: Sequence[Section], overrides: Overrides) -> Schedule:
+def from_keras(sections: Sequence[Section], conversion: Conversion) -> Schedule:
     section = scheduler_section(sections, "class_name")
-    optimizer = Settings([outer for outer in sections if outer.encloses(section)], overrides)
+    optimizer = Settings([outer for outer in sections if outer.encloses(section)], conversion)
     if section.path and section.title == "learning_rate":
         for name in ("decay", "warmup_steps"):
             optimizer.refuse_if_set(name, "makes the optimizer change its schedule's rate.")
-    batches = optimizer.get("gradient_accumulation_steps", read.count, 0)
-    return accumulated(_serialized(section, overrides), batches)
+    micro_batches = optimizer.get("gradient_accumulation_steps", read.count, 0)
+    return accumulated(_deserialize(section, conversion), micro_batches)
 
 
-def _serialized(section: Section, overrides: Overrides) -> Schedule:
-    serialized = Settings([section], overrides)
+def _deserialize(section: Section, conversion: Conversion) -> Schedule:
+    """The schedule of a `class_name` whose arguments are under `config`, or else beside it."""
+    serialized = Settings([section], conversion)
     name = serialized.required("class_name", read.one_of(_CLASSES))
     if name in _BUILT_IN and "keras" not in (serialized.optional("module", read.text) or "keras"):
         reason = f"is not Keras's own, so its {name} may differ. If it is a copy, say so."
@@ -44,16 +43,16 @@ def _serialized(section: Section, overrides: Overrides) -> Schedule:
     config = serialized.optional("config", read.mapping)
     holder = section if config is None else Section(config, (*section.path, "config"))
     arguments = {key: _unwrapped(value) for key, value in as_mapping(holder.source, name).items()}
-    settings = Settings([Section(arguments, holder.path)], overrides)
+    settings = Settings([Section(arguments, holder.path)], conversion)
     settings.ignore("name", "class_name", "module", "registered_name")
     schedule = _CLASSES[name](settings)
-    settings.refuse_unread(arguments=settings.sections)
+    settings.refuse_unread(strict=settings.sections)
     return schedule
 
 
-def _unwrapped(value: Any) -> Any:
-    """Keras writes a tensor or a tuple as a small config of its own."""
-    if isinstance(value, Mapping) and value.get("class_name") in _WRAPPERS:
+def _unwrapped(value: object) -> object:
+    """The plain value of a tensor or a tuple, which Keras serializes as a small config."""
+    if isinstance(value, Mapping) and value.get("class_name") in _WRAPPER_CLASSES:
         return value.get("config", {}).get("value", value)
     return value
 
@@ -108,7 +107,7 @@ def _cosine(settings: Settings) -> Schedule:
     alpha = settings.get("alpha", read.number, 0)
     warmup = settings.get("warmup_steps", read.length, 0)
     target = settings.optional("warmup_target", read.number)
-    if target is None:  # Keras then ignores warmup_steps
+    if target is None:  # without a target, Keras ignores warmup_steps
         return WarmupCosine(peak_value=lr, total_steps=steps, end_value=alpha * lr)
     return WarmupCosine(
         peak_value=target,
@@ -156,6 +155,7 @@ _BUILT_IN: dict[str, Callable[[Settings], Schedule]] = {
     "CosineDecay": _cosine,
     "CosineDecayRestarts": _cosine_restarts,
 }
+# The others are not part of Keras, but are widely copied subclasses of `LearningRateSchedule`.
 _CLASSES = _BUILT_IN | {
     "TransformerLRSchedule": _transformer,
     "SANSchedule": _san,
