@@ -6,12 +6,13 @@ Unlike the rest of jaxsched, this module falls back silently where optax does:
 - `transition_begin < 0` counts as 0, and surplus boundaries of `join_schedules` are ignored.
 - `peak_value=0` in `warmup_cosine_decay_schedule` gives 0 after the warmup, whatever the end value.
 
-Any number and `staircase` may be traced. A trace cannot raise, so a non-positive cosine or onecycle
-length, shares out of order, and a negative scale, divisor or rate give NaN. There are three limits:
+Any number and `staircase` may be traced. A trace cannot raise, so these settings give NaN there: a
+cosine or onecycle length that is not positive, `pct_start` and `pct_final` out of order, and a
+negative scale, divisor or rate. Tracing has three limits:
 
 - The boundaries in `boundaries_and_scales` are dict keys, which cannot be traced: use `Piecewise`.
 - With x64 off, a traced onecycle finds its turning points in float32, and can turn a step later
-  than optax. With the default shares they agree for every length up to 100,000.
+  than optax. With the default fractions they agree for every length up to 100,000.
 - A schedule with negative values that is returned from a trace gives the right values, but loading
   its saved form can be refused. To save it, build it outside the trace.
 
@@ -21,7 +22,8 @@ WarmupCosine(peak_value=0.0003, total_steps=1000, warmup_steps=100)
 """
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+import math
+from collections.abc import Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -41,16 +43,19 @@ from jaxsched._catalogue import (
 )
 from jaxsched._core import (
     BadValue,
+    Number,
     PositiveValue,
     Schedule,
+    ScheduleLike,
     SignedCount,
     SignedValue,
     Value,
     is_traced,
     suggest,
 )
-from jaxsched.compat._arguments import accept, checked
-from jaxsched.compat._branches import (
+from jaxsched.compat._traceable import (
+    check_argument,
+    checked,
     choose,
     constant_if,
     exceeds,
@@ -172,7 +177,7 @@ def exponential_decay(
         decay, end_value = shape(peak_value=init_value, min_value=end_value), None
     elif known(init_value >= 0):
         decay = shape(peak_value=init_value)
-    else:  # the class's own floor of 0 would swallow a negative value, traced ones included
+    else:  # negative, or traced and so perhaps negative: the class would clamp that to 0
         decay = init_value * shape(peak_value=1)
     decay = held_until(transition_begin, init_value, decay)
     if end_value is not None:
@@ -210,7 +215,7 @@ def cosine_decay_schedule(
 
 @checked
 def piecewise_constant_schedule(
-    init_value: SignedValue, boundaries_and_scales: Mapping[Any, Any] | None = None
+    init_value: SignedValue, boundaries_and_scales: Mapping[SignedCount, Value] | None = None
 ) -> Schedule:
     """`init_value` times the scales of all the boundaries that the step has reached.
 
@@ -218,14 +223,16 @@ def piecewise_constant_schedule(
         init_value: the value at step 0.
         boundaries_and_scales: `{step: factor}`.
     """
-    return _scaled_table("piecewise_constant_schedule", "step", init_value, boundaries_and_scales)
+    return _piecewise_from_scales(
+        "piecewise_constant_schedule", "step", init_value, boundaries_and_scales
+    )
 
 
 @checked
 def piecewise_interpolate_schedule(
     interpolate_type: str,
     init_value: SignedValue,
-    boundaries_and_scales: Mapping[Any, Any] | None = None,
+    boundaries_and_scales: Mapping[SignedCount, Value] | None = None,
 ) -> Schedule:
     """The values of `piecewise_constant_schedule`, joined by `"linear"` or `"cosine"` curves.
 
@@ -238,7 +245,7 @@ def piecewise_interpolate_schedule(
     if interpolate_type not in curves:
         reason = f"is not an option. {suggest(interpolate_type, curves)}"
         raise BadValue(interpolate_type, reason).about(caller, "interpolate_type")
-    return _scaled_table(caller, interpolate_type, init_value, boundaries_and_scales)
+    return _piecewise_from_scales(caller, interpolate_type, init_value, boundaries_and_scales)
 
 
 @checked
@@ -252,7 +259,7 @@ def linear_onecycle_schedule(
 ) -> Schedule:
     """Lines from `peak_value / div_factor` to the peak, back, and `final_div_factor` times lower.
 
-    They end at the shares `pct_start`, `pct_final` and 1 of `transition_steps`, rounded down.
+    They end at the fractions `pct_start`, `pct_final` and 1 of `transition_steps`, rounded down.
 
     Args:
         transition_steps: the length of the whole cycle.
@@ -262,11 +269,11 @@ def linear_onecycle_schedule(
         div_factor: the peak over the first value.
         final_div_factor: the first value over the last.
     """
-    shares = {"pct_start": pct_start, "pct_final": pct_final}
+    fractions = {"pct_start": pct_start, "pct_final": pct_final}
     start, peak, end = _onecycle_values(
-        "linear", transition_steps, shares, peak_value, div_factor, final_div_factor
+        "linear", transition_steps, fractions, peak_value, div_factor, final_div_factor
     )
-    turns = [whole_steps(transition_steps, share) for share in shares.values()]
+    turns = [whole_steps(transition_steps, fraction) for fraction in fractions.values()]
     return Piecewise(
         init_value=start,
         boundaries=[*turns, transition_steps],
@@ -285,7 +292,7 @@ def cosine_onecycle_schedule(
 ) -> Schedule:
     """Cosines from `peak_value / div_factor` to the peak, and to `final_div_factor` times lower.
 
-    They end at the shares `pct_start` and 1 of `transition_steps`, rounded down.
+    They end at the fractions `pct_start` and 1 of `transition_steps`, rounded down.
 
     Args:
         transition_steps: the length of the whole cycle.
@@ -294,9 +301,9 @@ def cosine_onecycle_schedule(
         div_factor: the peak over the first value.
         final_div_factor: the first value over the last.
     """
-    shares = {"pct_start": pct_start}
+    fractions = {"pct_start": pct_start}
     start, peak, end = _onecycle_values(
-        "cosine", transition_steps, shares, peak_value, div_factor, final_div_factor
+        "cosine", transition_steps, fractions, peak_value, div_factor, final_div_factor
     )
     shape = partial(
         OneCycle,
@@ -391,7 +398,7 @@ def warmup_exponential_decay_schedule(
 
 
 @checked
-def sgdr_schedule(cosine_kwargs: Iterable[Mapping[str, Any]]) -> Schedule:
+def sgdr_schedule(cosine_kwargs: Iterable[Mapping[str, SignedValue]]) -> Schedule:
     """One `warmup_cosine_decay_schedule(**kwargs)` after another, each for its `decay_steps`.
 
     Args:
@@ -400,12 +407,15 @@ def sgdr_schedule(cosine_kwargs: Iterable[Mapping[str, Any]]) -> Schedule:
     cycles, lengths = [], []
     for kwargs in cosine_kwargs:
         cycles.append(warmup_cosine_decay_schedule(**kwargs))
-        lengths.append(accept(SignedCount, kwargs["decay_steps"], "sgdr_schedule", "decay_steps"))
+        lengths.append(
+            check_argument(SignedCount, kwargs["decay_steps"], "sgdr_schedule", "decay_steps")
+        )
     if not cycles:
         raise ValueError("sgdr_schedule: cosine_kwargs is empty: give at least one cycle.")
     if not is_traced(lengths):
         return join_schedules(cycles, itertools.accumulate(lengths))
-    # A running total of traced lengths could wrap or round. Nested joins need none.
+    # A sum of traced lengths could overflow int32 or be rounded. Nested joins avoid the sum,
+    # because each counts from the start of its own first cycle.
     later = cycles.pop()
     for cycle, length in reversed(list(zip(cycles, lengths, strict=False))):
         later = join_schedules([cycle, later], [length])
@@ -414,7 +424,7 @@ def sgdr_schedule(cosine_kwargs: Iterable[Mapping[str, Any]]) -> Schedule:
 
 @checked
 def join_schedules(
-    schedules: Iterable[Callable[[Any], Any]], boundaries: Iterable[SignedCount]
+    schedules: Iterable[ScheduleLike], boundaries: Iterable[SignedCount]
 ) -> Schedule:
     """`schedules[i + 1]` takes over at `boundaries[i]`, and counts its own steps from there.
 
@@ -426,17 +436,17 @@ def join_schedules(
     """
     phases, starts = list(schedules), []
     for index, given in zip(range(1, len(phases)), boundaries, strict=False):
-        start = accept(SignedCount, given, "join_schedules", f"boundaries[{index - 1}]")
-        if known(start < 0):  # under way before the first step
+        start = check_argument(SignedCount, given, "join_schedules", f"boundaries[{index - 1}]")
+        if known(start < 0):  # this schedule is already `-start` steps in at step 0
             phases[index], start = Shift(phases[index], steps=-start), 0
         starts.append(start)
     return Join(phases, boundaries=starts)
 
 
-def _scaled_table(
-    caller: str, curve: Any, init_value: Any, scales: Mapping[Any, Any] | None
+def _piecewise_from_scales(
+    caller: str, curve: Any, init_value: Number, scales: Mapping[SignedCount, Value] | None
 ) -> Schedule:
-    """optax's running products of scales, as a table of absolute values."""
+    """A `Piecewise` whose values are `init_value` times the running product of the scales."""
     if not scales:
         return Constant(init_value)
     if not isinstance(scales, Mapping):
@@ -444,26 +454,32 @@ def _scaled_table(
         raise BadValue(scales, reason, error=TypeError).about(caller, "boundaries_and_scales")
     steps, values, value = [], [], init_value
     for step in sorted(scales):
-        steps.append(accept(SignedCount, step, caller, "boundary"))
-        scale = accept(Value, scales[step], caller, f"boundaries_and_scales[{step}]")
-        value = value * choose(scale >= 0, scale, None)
+        steps.append(check_argument(SignedCount, step, caller, "boundary"))
+        scale = check_argument(Value, scales[step], caller, f"boundaries_and_scales[{step}]")
+        value = value * choose(scale >= 0, scale, math.nan)  # only a tracer can be negative here
         values.append(value)
-    early = max(0, -steps[0])  # a table that begins before step 0 is entered part of the way in
-    boundaries = [step + early for step in steps]
-    table = Piecewise(init_value=init_value, boundaries=boundaries, values=values, curve=curve)
-    return Shift(table, steps=early) if early else table
+    # `Piecewise` takes no negative boundary. So delay all of them, and shift the result back.
+    delay = max(0, -steps[0])
+    boundaries = [step + delay for step in steps]
+    piecewise = Piecewise(init_value=init_value, boundaries=boundaries, values=values, curve=curve)
+    return Shift(piecewise, steps=delay) if delay else piecewise
 
 
 def _onecycle_values(
-    curve: str, steps: Any, shares: dict[str, Any], peak: Any, divisor: Any, final_divisor: Any
-) -> tuple[Any, Any, Any]:
-    """The first, the highest and the last value of a cycle whose settings make sense."""
+    curve: str,
+    steps: Number,
+    fractions: dict[str, Number],
+    peak: Number,
+    divisor: Number,
+    final_divisor: Number,
+) -> tuple[Number, Number, Number]:
+    """Check a onecycle's settings, and return its first, its highest and its last value."""
     caller = f"{curve}_onecycle_schedule"
     error = f"{caller}: transition_steps={steps} leaves no {curve} onecycle: give 1 or more."
     peak = required(steps > 0, peak, error)
-    listed = ", ".join(f"{name}={share}" for name, share in shares.items())
-    error = f"{caller}: {listed} is out of order: keep 0 <= {' <= '.join(shares)} <= 1."
-    for earlier, later in itertools.pairwise([0, *shares.values(), 1]):
+    listed = ", ".join(f"{name}={fraction}" for name, fraction in fractions.items())
+    error = f"{caller}: {listed} is out of order: keep 0 <= {' <= '.join(fractions)} <= 1."
+    for earlier, later in itertools.pairwise([0, *fractions.values(), 1]):
         peak = required(earlier <= later, peak, error)
-    peak = choose((divisor > 0) & (final_divisor > 0), peak, None)
+    peak = choose((divisor > 0) & (final_divisor > 0), peak, math.nan)
     return peak / divisor, peak, peak / divisor / final_divisor
