@@ -61,7 +61,7 @@ from jaxsched._core import (
     resolve,
 )
 from jaxsched._core import mixed as _mixed  # noqa: F401 (stack and pickles find its class by name)
-from jaxsched._logs import read_log
+from jaxsched._logs import Log, read_log
 from jaxsched._report import check, describe, plot
 from jaxsched._running import load_results, study, sweep
 from jaxsched._training import (
@@ -98,6 +98,7 @@ __all__ = [
     "ExponentialDecay",
     "InverseSqrt",
     "Join",
+    "Log",
     "LogRamp",
     "ManualStep",
     "Noam",

@@ -1,8 +1,8 @@
-"""Schedules as plain data and as files."""
+"""Schedules as plain data, in config files, on a command line, and in pydantic and tyro."""
 
-from jaxsched._config.files import load, save
+from jaxsched._config.command_line import read_schedule, read_settings, split_at_sources
+from jaxsched._config.config_files import load, save
 from jaxsched._config.mapping import from_config, to_config
-from jaxsched._config.words import read_schedule, read_settings, split_at_sources
 
 __all__ = [
     "from_config",

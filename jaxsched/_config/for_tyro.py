@@ -1,14 +1,18 @@
-"""A schedule as an argument of tyro. Only tyro's own call imports this."""
+"""A schedule as an argument of tyro.
+
+`Schedule` imports this module by name when tyro inspects a class, so tyro stays optional.
+"""
 
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Annotated, Any
+from types import MethodType
+from typing import Annotated, Literal
 
 import tyro
 
+from jaxsched._config.command_line import read_schedule
 from jaxsched._config.mapping import read_field
-from jaxsched._config.words import read_brackets, read_schedule
 from jaxsched._core import (
     REQUIRED,
     Child,
@@ -19,65 +23,89 @@ from jaxsched._core import (
     fields_of,
     shares_as_text,
 )
+from jaxsched._files import read_brackets
 
 
 @functools.cache
 def marker_of(cls: type[Schedule]) -> object:
-    """One flag for a schedule of any class, and for a known class a flag for each field."""
+    """The annotation that tells tyro how to read an argument of this class.
+
+    `Schedule` itself gets one flag, which takes a file or a class name and then settings. Any other
+    class gets a flag for each field.
+    """
     if cls is Schedule:
-        return _flag("*", "FILE|CLASS [KEY=VALUE ...]", _any_schedule)
-    # Only for a dataclass does tyro fill in the fields that are left unset from the default.
-    fields = [(name, _type_of(field, cls), _about(field)) for name, field in fields_of(cls).items()]
-    # tyro shows a constructor only the default's attributes. This method is bound to the default.
+        return _flag("*", "FILE|CLASS [KEY=VALUE ...]", _read_any_schedule)
+    return tyro.conf.arg(constructor=_stand_in_dataclass(cls))
+
+
+def _stand_in_dataclass(cls: type[Schedule]) -> type:
+    """A dataclass with the fields of `cls`, whose constructor returns a schedule.
+
+    When an argument has a default, the flags that the user leaves out must take their values from
+    it. tyro does that only for a dataclass.
+    """
+    fields = [
+        (name, _annotation_of(field, cls), _default_and_help(field))
+        for name, field in fields_of(cls).items()
+    ]
+    # A default may be of a subclass, which the result must keep. tyro never passes the default to
+    # the constructor, only its attributes. So a hidden field picks up its bound method `replace`.
     fields.append(("replace", tyro.conf.Suppress[object], dataclasses.field(default=None)))
 
-    def build(_: type, /, replace: Any, **given: Any) -> Schedule:
-        if replace is None:
+    def build(_: type, /, replace: MethodType | None, **given: object) -> Schedule:
+        if replace is None:  # the argument has no default
             return cls(**given)
-        if not isinstance(replace.__self__, cls):
+        default = replace.__self__
+        if not isinstance(default, cls):
             raise ValueError(
-                f"The default is a {type(replace.__self__).__name__}, where the annotation says"
+                f"The default is a {type(default).__name__}, where the annotation says"
                 f" {cls.__name__}. To take any class, annotate it with jaxsched.Schedule."
             )
-        return replace(**given)
+        return default.replace(**given)
 
-    class StandsIn(type):  # so that tyro finds a default's class in a union
+    class StandInType(type):
+        """In a union of classes, tyro finds the default's class with `isinstance`."""
+
         def __instancecheck__(self, given: object) -> bool:
             return isinstance(given, cls)
 
-    base = StandsIn("Flags", (), {"__new__": build})
-    flags = dataclasses.make_dataclass(cls.__name__, fields, bases=(base,), kw_only=True)
-    flags.__doc__ = cls.__doc__
-    return tyro.conf.arg(constructor=flags)
+    base = StandInType("Flags", (), {"__new__": build})
+    stand_in = dataclasses.make_dataclass(cls.__name__, fields, bases=(base,), kw_only=True)
+    stand_in.__doc__ = cls.__doc__
+    return stand_in
 
 
-def _any_schedule(words: list[str]) -> Schedule:
+def _read_any_schedule(words: list[str]) -> Schedule:
     try:
         return read_schedule(words[0] if words else "", words[1:])
-    except OSError as error:  # tyro would show a traceback
+    except OSError as error:  # tyro reports a ValueError in a line, and this with a traceback
         raise ValueError(str(error)) from None
 
 
-def _type_of(field: Field, cls: type) -> Any:
-    def read(words: list[str]) -> Any:
-        is_spread = is_list and not "".join(words).startswith("[")
-        typed = words if is_spread else read_brackets(" ".join(words), field.name)
-        return accept(field, read_field(typed, field.kind, field.name), cls.__name__)
-
+def _annotation_of(field: Field, cls: type[Schedule]) -> object:
+    """The annotation that makes tyro read a field's flag as a config's value is read."""
     if isinstance(field.kind, Child):
         return Annotated[object, marker_of(Schedule)]
     is_list = isinstance(field.kind, NumberList)
-    return Annotated[
-        object, _flag("*", "[VALUE ...]", read) if is_list else _flag(1, "VALUE", read)
-    ]
+
+    def read(words: list[str]) -> object:
+        text = " ".join(words)
+        # A list may be typed as `5 9` or as `[5, 9]`.
+        is_word_per_item = is_list and not text.startswith("[")
+        typed = words if is_word_per_item else read_brackets(text, field.name)
+        return accept(field, read_field(typed, field.kind, field.name), cls.__name__)
+
+    flag = _flag("*", "[VALUE ...]", read) if is_list else _flag(1, "VALUE", read)
+    return Annotated[object, flag]
 
 
-def _about(field: Field) -> Any:
+def _default_and_help(field: Field) -> object:
     default = dataclasses.MISSING if field.default is REQUIRED else field.default
     return dataclasses.field(default=default, metadata={"help": f"Takes {field.kind.takes}."})
 
 
-def _flag(nargs: Any, metavar: str, read: Callable[[list[str]], Any]) -> object:
+def _flag(nargs: int | Literal["*"], metavar: str, read: Callable[[list[str]], object]) -> object:
+    """tyro's description of one flag, whose words `read` turns into a value."""
     return tyro.constructors.PrimitiveConstructorSpec(
         nargs=nargs,
         metavar=metavar,

@@ -2,7 +2,15 @@
 
 from jaxsched._files.disk import PathLike, as_path, open_text, remove_drafts, write_whole
 from jaxsched._files.formats import format_data, read_brackets, read_data, write_data
-from jaxsched._files.parsed import Data, Scalar, Unreadable, check_data, check_size, refuse_repeats
+from jaxsched._files.parsed import (
+    Data,
+    Scalar,
+    Unreadable,
+    check_data,
+    check_log_size,
+    check_size,
+    refuse_repeats,
+)
 from jaxsched._files.scalars import is_null, read_flag, read_number, read_option
 
 __all__ = [
@@ -12,6 +20,7 @@ __all__ = [
     "Unreadable",
     "as_path",
     "check_data",
+    "check_log_size",
     "check_size",
     "format_data",
     "is_null",

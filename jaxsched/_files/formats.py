@@ -2,6 +2,10 @@
 
 In one of our own configs every key matters, so any flaw is an error. In a "foreign" file, which is
 another program's config, a repeated key or an unknown YAML tag only makes that value `Unreadable`.
+
+YAML goes through PyYAML with loaders of our own. ruamel.yaml would read the numbers and find most
+repeated keys by itself. But it misses a repeat beside a merge key (`<<`), has no limit on aliases,
+and writes `1e-05`, which PyYAML, and so many a user's program, reads as text.
 """
 
 import json

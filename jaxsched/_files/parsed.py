@@ -1,9 +1,10 @@
-"""Parsed data: its type, its size limits, and what becomes of a key that is set twice."""
+"""Parsed data: its type, the size limits, and what becomes of a key that is set twice."""
 
 import dataclasses
 import datetime
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from jaxsched._core import brief
@@ -39,6 +40,8 @@ MAX_BYTES = 2**20
 MAX_VALUES = 50_000
 MAX_DEPTH = 64
 
+MAX_LOG_BYTES = 2**30  # several million rows
+
 
 def check_size(*, values: int = 0, depth: int = 0, size: int = 0) -> None:
     """Refuse a config with too many `values`, levels of nesting (`depth`) or bytes (`size`)."""
@@ -63,6 +66,12 @@ def check_data(data: object) -> None:
             check_size(values=values, depth=depth + 1)
             parts = item.values() if isinstance(item, Mapping) else item
             pending.extend((part, depth + 1) for part in parts)
+
+
+def check_log_size(files: Iterable[Path]) -> None:
+    """Refuse a log whose files together are too large, without reading them."""
+    if sum(file.stat().st_size for file in files) > MAX_LOG_BYTES:
+        raise ValueError(f"It is larger than the limit of {MAX_LOG_BYTES:,} bytes: thin it out.")
 
 
 def refuse_repeats(

@@ -1,84 +1,119 @@
 """What a column or tag holds, judged by its name.
 
-Each `*_rank` gives None for a name that is no candidate. Among candidates, the lowest rank wins.
+`loss_rank`, `rate_rank` and `step_rank` say how well a name fits a role. They return None if it
+does not fit at all. Of the names that fit, the one with the lowest rank is the best.
 """
 
 import dataclasses
 import re
-from typing import Literal
+from collections.abc import Callable
+from typing import Literal, TypeAlias
 
-Rank = tuple[int, ...]
+Rank: TypeAlias = tuple[int, ...]  # compared item by item, and False comes before True
+Ranker: TypeAlias = Callable[[str], Rank | None]
 
-_VALIDATION = {"val", "valid", "validation", "eval", "evaluation", "dev"}
-_TRAINING = {"train", "training", "trainer"}
-SPLITS = _VALIDATION | _TRAINING | {"test"}
-# Words that leave a loss the whole loss, as `aux` in `aux_loss` does not.
-_PLAIN = SPLITS | {"loss", "total", "avg", "mean", "global", "lm", "learning", "metrics"}
-_PLAIN |= {"step", "batch", "epoch", "vs", "iterations"}
-# Words of a setting, of a statistic, or of a second copy on another axis.
-_DERIVED = {"scale", "scaler", "best", "min", "max", "std", "samples", "tokens", "ppl"}
-_SETTINGS = {"momentum", "decay", "base", "initial", "peak", "mult", "multiplier", "scheduler"}
-_STEP = re.compile(
+_VALIDATION_WORDS = {"val", "valid", "validation", "eval", "evaluation", "dev"}
+_HELD_OUT_WORDS = _VALIDATION_WORDS | {"test"}
+_TRAINING_WORDS = {"train", "training", "trainer"}
+SPLIT_WORDS = _HELD_OUT_WORDS | _TRAINING_WORDS
+
+# A name made only of these words is the whole loss. Any other word, such as the `aux` of
+# `aux_loss`, suggests that it is just one term of the loss.
+_WHOLE_LOSS_WORDS = SPLIT_WORDS | {"loss", "total", "avg", "mean", "global", "lm", "learning"}
+_WHOLE_LOSS_WORDS |= {"metrics", "step", "batch", "epoch", "vs", "iterations"}
+# A name with one of these words is something else that mentions the loss or the rate, such as
+# `loss_scale`, `best_val_loss`, or Megatron's second copy of the loss, `lm loss vs samples`.
+_DERIVED_WORDS = {"scale", "scaler", "best", "min", "max", "std", "samples", "tokens", "ppl"}
+# A name with one of these is a setting and not the current rate: `base_lr`, `lr-Adam-momentum`.
+_SETTING_WORDS = {"momentum", "decay", "base", "initial", "peak", "mult", "multiplier", "scheduler"}
+
+_RATE_NAME = re.compile(r"\b(lr|learning ?rate)\b")
+_STEP_NAME = re.compile(
     r"(global |current |optimizer |num )?(step|iter|iteration|update)s?( num| number| count)?"
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The names that were asked for. None leaves the choice to us, and False wants nothing."""
+    """The columns that the caller of `read_log` named.
+
+    None means that we choose the column by its name, and False that it is not wanted.
+    """
 
     loss: str | Literal[False] | None
     rate: str | Literal[False] | None
     step: str | None
 
     def is_step(self, name: str) -> bool:
-        return is_called(name, self.step) if self.step else step_rank(name) is not None
+        """Whether the steps may come from this column."""
+        return _may_be_chosen(name, self.step or None, step_rank)
 
     def is_value(self, name: str) -> bool:
-        """Whether the losses or the rates may come from this name."""
-        return name.casefold() == "value" or any(
-            is_called(name, asked) if asked else asked is None and rank(name) is not None
-            for asked, rank in ((self.loss, loss_rank), (self.rate, rate_rank))
+        """Whether the losses or the rates may come from this column."""
+        return (
+            is_exported_value(name)
+            or _may_be_chosen(name, self.loss, loss_rank)
+            or _may_be_chosen(name, self.rate, rate_rank)
         )
 
 
+def _may_be_chosen(name: str, asked: str | Literal[False] | None, rank: Ranker) -> bool:
+    if asked:
+        return is_called(name, asked)
+    return asked is None and rank(name) is not None
+
+
 def is_called(name: str, asked: str) -> bool:
-    return asked.strip().casefold() in (name.casefold(), _metric(name).casefold())
+    """Whether a user who asks for `asked` may mean this column. Case does not matter."""
+    return asked.strip().casefold() in (name.casefold(), _without_run(name).casefold())
 
 
-def words(name: str) -> list[str]:
-    """`['val', 'loss']` for `val_loss`, `Val/Loss` and `valLoss`."""
-    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _metric(name)).lower())
-
-
-def _metric(name: str) -> str:
-    return name.rpartition(" - ")[2]  # Weights & Biases writes `RUN - METRIC`
+def is_exported_value(name: str) -> bool:
+    """Whether this is `Value`, which is what TensorBoard's CSV export calls every tag."""
+    return name.casefold() == "value"
 
 
 def is_held_out(name: str) -> bool:
-    return bool(set(words(name)) & (_VALIDATION | {"test"}))
+    """Whether the name says that it was measured on validation or test data."""
+    return not _HELD_OUT_WORDS.isdisjoint(words(name))
+
+
+def words(name: str) -> list[str]:
+    """`['val', 'loss']` for each of `val_loss`, `Val/Loss` and `valLoss`."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _without_run(name))
+    return re.findall(r"[a-z]+|\d+", spaced.lower())
+
+
+def _without_run(name: str) -> str:
+    """Weights & Biases puts the run's name before the metric's, as in `my-run - train/loss`."""
+    return name.rpartition(" - ")[2]
 
 
 def loss_rank(name: str) -> Rank | None:
+    """Validation comes before test, and test before training. Then a whole loss before a term."""
     found = set(words(name))
-    if "loss" not in found or found & _DERIVED:
+    if "loss" not in found or found & _DERIVED_WORDS:
         return None
-    is_partial = not found <= _PLAIN
+    is_term = not found <= _WHOLE_LOSS_WORDS
     if is_held_out(name):
-        # Lightning's `val_loss_step` counts validation batches, and Keras's `epoch_loss` epochs.
-        return ("test" in found, is_partial, "step" in found, "iterations" not in found)
-    return (2, is_partial, "epoch" in found)
+        # Prefer the one that is logged against updates. Lightning's `val_loss_step` counts data
+        # batches of the validation set. Keras logs both `epoch_loss` and `..._loss_vs_iterations`.
+        split = 1 if "test" in found else 0
+        return (split, is_term, "step" in found, "iterations" not in found)
+    return (2, is_term, "epoch" in found)  # the loss of a step comes before the mean of an epoch
 
 
 def rate_rank(name: str) -> Rank | None:
+    """All names of rates are equally good, so the user must choose between rates that differ."""
     found = words(name)
-    is_rate = re.search(r"\b(lr|learning ?rate)\b", " ".join(found))
-    return () if is_rate and not set(found) & (_DERIVED | _SETTINGS | {"loss"}) else None
+    is_something_else = set(found) & (_DERIVED_WORDS | _SETTING_WORDS | {"loss"})
+    return () if _RATE_NAME.search(" ".join(found)) and not is_something_else else None
 
 
 def step_rank(name: str) -> Rank | None:
-    found = [word for word in words(name) if word not in _TRAINING]
-    if not _STEP.fullmatch(" ".join(found)):
+    """A global or optimizer's step comes first, since a plain `step` may count something else."""
+    found = [word for word in words(name) if word not in _TRAINING_WORDS]
+    if not _STEP_NAME.fullmatch(" ".join(found)):
         return None
-    # Weights & Biases' `_step` counts the calls of its logger.
-    return (found[0] not in ("global", "optimizer"), _metric(name) == "_step")
+    counts_logger_calls = _without_run(name) == "_step"  # as it does in Weights & Biases
+    return (found[0] not in ("global", "optimizer"), counts_logger_calls)

@@ -56,7 +56,7 @@ def test_help_and_version():
         assert name in run("--help").stdout
         assert f"$ jaxsched {name}" in PAGE
         assert run(f"{name} --help").stdout.startswith("Usage:")
-    assert run("--version").stdout.startswith("jaxsched, version ")
+    assert run("--version").stdout == f"jaxsched, version {js.__version__}\n"
     assert run("").stderr.startswith("Usage:")
 
 

@@ -53,6 +53,11 @@ def test_a_hydra_config_gives_what_hydra_builds(loaded):
     assert js.from_config(node) == hydra.utils.instantiate(node, _convert_="none") == expected
 
 
+@pytest.mark.parametrize("module", [js.Constant.__module__, "jaxsched._catalogue.long_gone"])
+def test_a_target_may_name_any_module_of_ours(module):
+    assert js.from_config({"_target_": f"{module}.Constant", "value": 1}) == js.Constant(1)
+
+
 def test_flaws_elsewhere_in_the_file_do_not_matter(loaded):
     text = (
         "seed: 1\nseed: 2\ndata: !include data.yaml\ngroups: [{rate: {type: constant, value: 1}}]"
@@ -79,6 +84,9 @@ def test_files_that_hydra_would_merge_in_are_named(loaded, entry):
         ("rate: {type: constant, value: '${lr}'}", r"no key 'lr', which \$\{lr\} refers to"),
         ("rate: {_target_: os.getcwd}", "not a jaxsched class"),
         ("rate: {_target_: other.Constant, value: 1}", "not a jaxsched class"),
+        ("rate: {_target_: jaxsched_extras.Constant, value: 1}", "not a jaxsched class"),
+        ("rate: {_target_: jaxsched.compat.optax.constant, value: 1}", "not a jaxsched class"),
+        ("rate: {type: constant, value: '${oc.env:HOME}'}", "nothing is computed"),
         ("rate: {_target_: jaxsched.load, path: x}", "not a known schedule"),
         ("rate: {_target_: jaxsched.Constant, _partial_: true}", "_partial_"),
         ("rate: {_target_: jaxsched.Constant, _args_: [1], value: 2}", "_args_"),

@@ -7,7 +7,6 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from jaxsched._logs.read import MAX_BYTES
 
 SHARED = Path(__file__).parents[3] / "shared" / "logs"
 RUN = ([500, 1000, 1500], [3.125, 2.498, 2.25], [500, 1000, 1500], [3e-4, 1.5e-4, 2.5e-5])
@@ -200,7 +199,7 @@ def test_bad_arguments(tmp_path):
 
 def test_the_size_limit(tmp_path):
     with (tmp_path / "run.csv").open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(2**30 + 1)
     with pytest.raises(ValueError, match="larger than the limit of 1,073,741,824 bytes"):
         js.read_log(tmp_path / "run.csv")
 

@@ -1,14 +1,17 @@
-"""JSON Lines, a JSON list of records, and transformers' `trainer_state.json`."""
+"""Logs as JSON Lines, a JSON list of records, and transformers' `trainer_state.json`."""
 
 import json
 from collections.abc import Iterator
 from typing import TextIO
 
-from jaxsched._logs.columns import Columns
+from jaxsched._logs.gathering import Columns
 
 
-def read_records(first_line: str, file: TextIO, columns: Columns) -> None:
-    """Read JSON Lines if the first line with text is a record, and else one document."""
+def read_json(first_line: str, file: TextIO, columns: Columns) -> None:
+    """Gather the numbers of a JSON file. `first_line` is its first line that is not blank.
+
+    If that line is a whole record, the file is JSON Lines. Otherwise it is one JSON document.
+    """
     try:
         first = json.loads(first_line)
     except json.JSONDecodeError:
@@ -29,13 +32,14 @@ def read_records(first_line: str, file: TextIO, columns: Columns) -> None:
 
 
 def _read_lines(lines: Iterator[str], columns: Columns) -> None:
+    """Read a record from each line. Only the last may be broken, as it is when a run is killed."""
     for number, line in enumerate(lines, 1):
         if not line.strip():
             continue
         try:
             record = json.loads(line)
         except json.JSONDecodeError as error:
-            if any(map(str.strip, lines)):
+            if any(later_line.strip() for later_line in lines):
                 raise ValueError(f"Line {number:,} is not JSON: {error.msg}.") from None
             columns.warnings.append("The last line is cut off or is not JSON, and is left out.")
         else:
@@ -43,13 +47,13 @@ def _read_lines(lines: Iterator[str], columns: Columns) -> None:
 
 
 def _add_record(row: int, record: object, columns: Columns, prefix: str = "") -> None:
-    """Nested values get names such as `train/loss` and `lr/0`."""
+    """Add a record's numbers to their columns. Nested ones get names such as `train/loss`."""
     if not isinstance(record, dict):
         raise ValueError(f"{columns.row_name.title()} {row:,} is no mapping of names to values.")
     for name, value in record.items():
         if isinstance(value, dict):
             _add_record(row, value, columns, f"{prefix}{name}/")
-        elif isinstance(value, list):
+        elif isinstance(value, list):  # a rate for each group of parameters: `lr/0`, `lr/1`
             _add_record(row, dict(enumerate(value)), columns, f"{prefix}{name}/")
         elif (column := columns[f"{prefix}{name}"]) and not isinstance(value, bool):
             column.add(row, value)
