@@ -129,6 +129,11 @@ def test_cycles_may_add_up_to_more_than_int32(traced):
     np.testing.assert_allclose(schedule([0, 2e9 + 1, 5e9]), [1, 2, 1.5], rtol=1e-6)
 
 
+def test_a_traced_bfloat16_value_is_divided_in_float32():
+    first = jax.jit(lambda peak: compat.cosine_onecycle_schedule(10, peak, div_factor=3)(0))
+    np.testing.assert_allclose(first(jnp.bfloat16(1)), 1 / 3, rtol=1e-6)
+
+
 def test_traced_int32_counts_mix_with_larger_ones():
     cosine = jax.jit(lambda warmup: compat.warmup_cosine_decay_schedule(0, 1, warmup, 10**10)(5e9))
     cycle = jax.jit(lambda share: compat.cosine_onecycle_schedule(10**10, 1, share)(5e9))

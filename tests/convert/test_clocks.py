@@ -137,6 +137,15 @@ def test_mmengine_counts_micro_batches():
     check(schedule, 0.5 ** np.array([1, 3, 4, 4]))
 
 
+def test_mmengine_epochs_last_as_many_updates_with_accumulation():
+    check(mmengine(HALVING, batches=2), 0.5 ** (STEPS[:24] // 4))
+
+
+def test_mmengine_converts_a_step_size_from_epochs_to_iterations():
+    stairs = {"type": "StepLR", "step_size": 2, "gamma": 0.5, "convert_to_iter_based": True}
+    check(mmengine(stairs), 0.5 ** (STEPS[:24] // 8))
+
+
 def test_mmengine_scales_the_rate_by_a_batch_size_that_we_cannot_see():
     with pytest.warns(UserWarning, match="auto_scale_lr"):
         mmengine(HALVING, auto_scale_lr={"enable": True, "base_batch_size": 16})

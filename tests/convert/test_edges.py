@@ -175,6 +175,8 @@ def test_torch_chained_cosine_in_a_run_that_ends_in_time():
     members = [{"type": "ExponentialLR", "gamma": 0.9}, {"type": "CosineAnnealingLR", "T_max": 9}]
     expected = 0.9 ** STEPS[:10] * cosine(STEPS[:10] / 9)
     check(torch("ChainedScheduler", schedulers=members, total_steps=10), expected)
+    with pytest.raises(ValueError, match="ends by T_max=9"):
+        torch("ChainedScheduler", schedulers=members, total_steps=11)
 
 
 def test_torch_cyclic_sets_the_base_rate_of_what_follows():

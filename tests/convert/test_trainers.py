@@ -40,6 +40,15 @@ RATES = [
     ("levanter", {"lr_schedule": {"type": "cosine", "exponent": 2}, "decay": 2}, [1, 1, 1, 0.25]),
     ("levanter", {"lr_schedule": {"type": "inv_sqrt", "timescale": 1}}, [1, 1, ROOT_HALF]),
     ("levanter", {"lr_schedule": {"type": "inv_sqrt_decay", "decay_constant": 4}}, [1, ROOT_HALF]),
+    (
+        "levanter",
+        {
+            "lr_schedule": {"type": "inv_sqrt_decay", "decay_constant": 3},
+            "num_train_steps": 5,
+            "cooldown": 2,
+        },
+        [1, ROOT_HALF, 3**-0.5, 0.5, 0.25],
+    ),
     ("levanter", {"lr_schedule": "linear", "warmup": 1}, [0, 0.25, 0.5, 0.75]),
     ("levanter", {"cycle_length": 2, "num_train_steps": 7}, [1, 0.5, 1, 0.5, 1, 0.75, 0.25]),
     ("levanter", {"cycle_length": [2], "lr_schedule": "linear"}, [1, 0.5, 1, 0.5]),
@@ -53,6 +62,7 @@ RATES = [
         [1, ROOT_HALF, 3**-0.5, 0.25],
     ),
     ("timm", {"lr": None, "b": 64, "world_size": 2}, [0.05]),
+    ("timm", {"lr": None, "b": 64, "world_size": 2, "grad_accum_steps": 4}, [0.2]),
     ("timm", {"lr": None, "batch_size": 256, "world_size": 4, "opt": "adamw"}, [0.2]),
     ("axolotl", {"lr_scheduler": None, "warmup_steps": 1, "deepspeed": None}, [0, 0.5, 1, 0.5]),
     ("axolotl", {"lr_scheduler": "constant", "warmup_steps": 2}, [1, 1]),
