@@ -60,7 +60,6 @@ from jaxsched._core import (
     Values,
     resolve,
 )
-from jaxsched._core import mixed as _mixed  # noqa: F401 (stack and pickles find its class by name)
 from jaxsched._logs import Log, read_log
 from jaxsched._report import check, describe, plot
 from jaxsched._running import load_results, study, sweep

@@ -1,13 +1,11 @@
 """The schedules and combinators, one family to a file."""
 
-from jaxsched._catalogue.annealing import Annealing
 from jaxsched._catalogue.arithmetic import Arithmetic, Clip
 from jaxsched._catalogue.basic import Constant, LogRamp, Ramp
-from jaxsched._catalogue.cosine_power import WarmupCosinePower
-from jaxsched._catalogue.cycles import Cyclic, OneCycle
+from jaxsched._catalogue.cycles import CosineRestarts, Cyclic, OneCycle
 from jaxsched._catalogue.exponential import ExponentialDecay, ThreeStage
+from jaxsched._catalogue.field_checks import FOR_GEOMETRIC, SMALLEST
 from jaxsched._catalogue.joins import Cooldown, Join, Warmup
-from jaxsched._catalogue.phases import Phase, Phases
 from jaxsched._catalogue.power import (
     InverseSqrt,
     Noam,
@@ -15,11 +13,16 @@ from jaxsched._catalogue.power import (
     PowerLaw,
     WarmupPolynomial,
 )
-from jaxsched._catalogue.restarts import CosineRestarts
 from jaxsched._catalogue.retiming import ByEpoch, ByExamples, Repeat, Shift
-from jaxsched._catalogue.rules import FOR_GEOMETRIC, SMALLEST
-from jaxsched._catalogue.tables import ManualStep, Piecewise
-from jaxsched._catalogue.warmup import WarmupConstant, WarmupCosine, WarmupLinear, WarmupStableDecay
+from jaxsched._catalogue.tables import ManualStep, Phase, Phases, Piecewise
+from jaxsched._catalogue.warmup import (
+    Annealing,
+    WarmupConstant,
+    WarmupCosine,
+    WarmupCosinePower,
+    WarmupLinear,
+    WarmupStableDecay,
+)
 
 __all__ = [
     "FOR_GEOMETRIC",

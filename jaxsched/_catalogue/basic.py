@@ -5,7 +5,7 @@ import dataclasses
 import jax
 import jax.numpy as jnp
 
-from jaxsched._catalogue.rules import check_geometric
+from jaxsched._catalogue.field_checks import check_geometric
 from jaxsched._core import (
     HOLD,
     Count,

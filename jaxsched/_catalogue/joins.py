@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxsched._catalogue.rules import FOR_GEOMETRIC, SMALLEST, check_geometric, check_length
+from jaxsched._catalogue.field_checks import FOR_GEOMETRIC, SMALLEST, check_geometric, check_length
 from jaxsched._core import (
     HOLD,
     Boundaries,
@@ -132,7 +132,7 @@ class Cooldown(Schedule):
             refuse(self, "schedule", f"must be above 0 at start_step {FOR_GEOMETRIC}")
 
     def formula(self, step: jax.Array) -> Number:
-        # The inner schedule is called once, or nested cooldowns would double the compile each.
+        # Call the inner schedule only once. Two calls would double the compile at each nesting.
         before, since = step < self.start_step, step - self.start_step
         inner = self.schedule(jnp.where(before, step, self.start_step))
         falling = interpolate(
@@ -150,6 +150,6 @@ class Cooldown(Schedule):
 
 
 def _value_now(schedule: ScheduleLike, step: Number) -> float:
-    """A plain number, even while a caller's `jit` is tracing."""
+    """The value as a Python float, even if the constructor is called inside a `jit`."""
     with jax.ensure_compile_time_eval():
         return float(as_schedule(schedule, "check")(step))

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.rules import check_length
+from jaxsched._catalogue.field_checks import check_length
 from jaxsched._core import (
     HOLD,
     Boundaries,

@@ -1,12 +1,30 @@
 """A linear warmup, then a plateau or a decay that ends at `total_steps`."""
 
 import abc
+from typing import Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxsched._catalogue.rules import check_geometric
-from jaxsched._core import HOLD, Count, Curve, Number, Schedule, Stage, Traced, Value, interpolate
+from jaxsched._catalogue.field_checks import check_geometric
+from jaxsched._core import (
+    HOLD,
+    Count,
+    Curve,
+    Number,
+    Schedule,
+    Stage,
+    Traced,
+    Value,
+    at_least,
+    blend,
+    distance_from_nearer_end,
+    interpolate,
+    power_of_rest,
+    sine_squared,
+)
+
+_HALVING = -0.693  # log(1/2), rounded as in Megatron's original of `Annealing`
 
 
 class WarmedUp(Schedule, internal=True):
@@ -31,7 +49,7 @@ class WarmedUp(Schedule, internal=True):
 
 
 class WarmupConstant(WarmedUp):
-    """A linear warmup, then `peak_value` for ever.
+    """A linear warmup, then `peak_value` forever.
 
     Args:
         peak_value: the value at the end of the warmup.
@@ -141,3 +159,73 @@ class WarmupStableDecay(WarmedUpRun):
         *rise, end = self._run_of(HOLD)
         start = max(self.warmup_steps, self.total_steps - self.decay_steps)
         return [*rise, Stage(start, self.curve), end]
+
+
+class WarmupCosinePower(WarmedUpRun):
+    """A linear warmup, then `end_value + (peak_value - end_value) * ((1 + cos(pi p)) / 2)**power`.
+
+    `p` goes from 0 at the end of the warmup to 1 at `total_steps`. A power of 1 is `WarmupCosine`.
+
+    Args:
+        peak_value: the value at the end of the warmup.
+        warmup_steps: the length of the warmup.
+        init_value: the value at step 0.
+        total_steps: the length of the run, warmup included.
+        end_value: the value from `total_steps` on.
+        power: above 1, the value falls sooner.
+
+    >>> js.WarmupCosinePower(peak_value=1, total_steps=4, power=2)([0, 2, 4]).round(3).tolist()
+    [1.0, 0.25, 0.0]
+    """
+
+    power: Value
+
+    def _after_warmup(self, step: jax.Array) -> Number:
+        distance, from_start = distance_from_nearer_end(step, self.warmup_steps, self.total_steps)
+        left = jnp.where(from_start, 1 - sine_squared(distance), sine_squared(distance))
+        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
+
+    def _stages(self) -> list[Stage]:
+        return self._run_of("cosine power")
+
+
+class Annealing(Schedule):
+    """A linear warmup from 0, then a decay toward 0 that `min_value` cuts off.
+
+    Unlike in `WarmupCosine`, the floor clamps the curve and does not rescale it. The step
+    `warmup_steps` still belongs to the warmup, and `min_value` follows after `total_steps`.
+    `"exponential"` halves the peak over the whole decay.
+
+    Args:
+        peak_value: the value at the end of the warmup.
+        total_steps: the length of the run, warmup included.
+        warmup_steps: the length of the warmup.
+        style: the shape of the decay.
+        min_value: the least value after the warmup.
+
+    >>> js.Annealing(peak_value=1, total_steps=4, min_value=0.5)([0, 1, 3, 5]).tolist()
+    [1.0, 0.75, 0.5, 0.5]
+    """
+
+    peak_value: Value
+    total_steps: Count
+    warmup_steps: Count = 0
+    style: Literal["linear", "cosine", "exponential", "constant"] = "linear"
+    min_value: Value = 0
+
+    def formula(self, step: jax.Array) -> Number:
+        peak, warmup, total = self.peak_value, self.warmup_steps, self.total_steps
+        if self.style == "constant":
+            factor: Number = 1
+        elif self.style == "exponential":
+            factor = jnp.exp(interpolate(step, start=warmup, stop=total, begin=0, end=_HALVING))
+        else:
+            factor = interpolate(step, start=warmup, stop=total, begin=1, end=0, curve=self.style)
+        falling = jnp.where(step > total, self.min_value, at_least(peak * factor, self.min_value))
+        rising = interpolate(step, stop=warmup, begin=0, end=peak)
+        return jnp.where((warmup > 0) & (step <= warmup), rising, falling)
+
+    def _stages(self) -> list[Stage]:
+        warmup, arrives = self.warmup_steps, self.style in ("linear", "cosine")
+        end = max(warmup, self.total_steps) + (0 if arrives else 1)
+        return [Stage(0, "linear"), Stage(warmup, self.style), Stage(end, HOLD)]

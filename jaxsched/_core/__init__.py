@@ -1,11 +1,24 @@
-"""`Schedule`, the field rules and float32-safe arithmetic. Imports nothing else of ours."""
+"""The machinery behind every schedule. Other packages may use only what this file exports."""
 
+from jaxsched._core import registry
+from jaxsched._core.arrays import (
+    Array,
+    Number,
+    PyTree,
+    as_decimal,
+    at_working_precision,
+    broadcast_leaves,
+    fresh_views,
+    is_key,
+    is_real,
+    is_traced,
+    numpy_for,
+    with_gradient_of,
+)
 from jaxsched._core.batches import batch_size, concatenate, require_single, rows_of, unmixed
-from jaxsched._core.building import accept
+from jaxsched._core.building import accept, refuse
 from jaxsched._core.calling import call_batch, call_schedule, forget_traces
-from jaxsched._core.checks import refuse
-from jaxsched._core.children import Child, Children, Function, StackedChildren, as_schedule
-from jaxsched._core.choices import Choice, Flag, TracedChoice, select
+from jaxsched._core.children import Child, Children, Function, StackedChildren, holds_function
 from jaxsched._core.curves import (
     Curve,
     at_least,
@@ -20,30 +33,13 @@ from jaxsched._core.curves import (
     sine_squared,
 )
 from jaxsched._core.errors import BadValue, brief, spelling_key, suggest
-from jaxsched._core.exact import as_plain_float, as_position, as_signed_count, exactly
-from jaxsched._core.fields import REQUIRED, Field, Traced, kind_of
-from jaxsched._core.kinds import (
-    FieldPath,
-    Kind,
-    Leaves,
-    OrNone,
-    fresh_views,
-    innermost,
-    is_key,
-    is_traced,
-    numpy_for,
-    with_gradient_of,
-)
-from jaxsched._core.lengths import (
-    ENDLESS,
-    Length,
-    Span,
-    common_length,
-    ends_if,
-    length_of,
-    numbers_in,
-)
-from jaxsched._core.numbers import (
+from jaxsched._core.exact.interpreter import exactly
+from jaxsched._core.exact.markers import as_plain_float, as_position, as_signed_count
+from jaxsched._core.exact.positions import EXACT_BELOW, Position, carry, select_position, to_float
+from jaxsched._core.fields.choices import Choice, Flag, TracedChoice, select
+from jaxsched._core.fields.declaring import REQUIRED, Field, Traced, kind_of
+from jaxsched._core.fields.kinds import FieldPath, Kind, Leaves, OrNone, innermost
+from jaxsched._core.fields.numbers import (
     OUT_OF_ORDER,
     Boundaries,
     Count,
@@ -62,11 +58,20 @@ from jaxsched._core.numbers import (
     Steps,
     Value,
     Values,
-    is_real,
 )
-from jaxsched._core.outlines import holds_function, structure_text
-from jaxsched._core.packing import Packing, pack
-from jaxsched._core.paths import (
+from jaxsched._core.fields.shareable import Shareable, without_derived
+from jaxsched._core.lengths import (
+    ENDLESS,
+    Length,
+    Span,
+    common_length,
+    ends_if,
+    length_of,
+    numbers_in,
+)
+from jaxsched._core.mixed import Mixed
+from jaxsched._core.record import Record
+from jaxsched._core.replacing import (
     encode_column,
     field_names,
     find_fields,
@@ -74,33 +79,16 @@ from jaxsched._core.paths import (
     rebuild,
     split_name,
 )
-from jaxsched._core.position import (
-    EXACT_BELOW,
-    Array,
-    Number,
-    Position,
-    PyTree,
-    as_decimal,
-    at_working_precision,
-    carry,
-    select_position,
-    to_float,
-)
-from jaxsched._core.record import Record
-from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules, resolve
-from jaxsched._core.shares import Share, Shareable, read_share, shares_as_text, without_derived
+from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules, as_schedule, resolve
+from jaxsched._core.shares import Share, read_share, shares_as_text
 from jaxsched._core.stages import HOLD, Stage, in_order, overlap, stage_at, stages_of
-from jaxsched._core.stored import (
-    AddedFields,
-    StoredLeaf,
-    format_1_leaves,
-    from_format_1,
-    stored_leaves,
-)
+from jaxsched._core.stored.format_1 import AddedFields, format_1_leaves, from_format_1
+from jaxsched._core.stored.leaves import StoredLeaf, stored_leaves, structure_text
+from jaxsched._core.stored.packing import Packing, pack
 from jaxsched._core.structure import (
     BoundField,
+    RecordBase,
     batch_shape,
-    broadcast_leaves,
     count_of,
     default_of,
     fields_of,
@@ -137,6 +125,7 @@ __all__ = [
     "Kind",
     "Leaves",
     "Length",
+    "Mixed",
     "Number",
     "NumberList",
     "OrNone",
@@ -151,6 +140,7 @@ __all__ = [
     "Rate",
     "Real",
     "Record",
+    "RecordBase",
     "Schedule",
     "ScheduleLike",
     "Schedules",
@@ -228,6 +218,7 @@ __all__ = [
     "read_share",
     "rebuild",
     "refuse",
+    "registry",
     "require_single",
     "resolve",
     "rows_of",

@@ -8,13 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._core import registry
-from jaxsched._core.kinds import fresh_views, is_traced, numpy_for
-from jaxsched._core.position import Array, Position
+from jaxsched._core.arrays import Array, broadcast_leaves, fresh_views, is_traced, numpy_for
+from jaxsched._core.children import Child
+from jaxsched._core.exact.positions import Position
 from jaxsched._core.structure import (
     R,
+    RecordBase,
     batch_shape,
     batch_shapes,
-    broadcast_leaves,
     from_leaves,
     is_record,
     leaves_of,
@@ -53,9 +54,12 @@ def rows_of(batch: _Tree, rows: Array | int) -> _Tree:
 
 
 def unmixed(tree: _Tree) -> _Tree:
-    """At every depth, a known item of a mixed batch as the schedule that it stands for."""
+    """Replace each single item of a mixed batch, at any depth, by the schedule that it stands for.
 
-    def visit(part: Any) -> Any:
+    Such an item still holds a member for every class. If its choice is traced, it stays as it is.
+    """
+
+    def visit(part: object) -> object:
         if not is_record(part):
             return part
         leaves = leaves_of(part)
@@ -69,25 +73,30 @@ def unmixed(tree: _Tree) -> _Tree:
 
 
 def concatenate(schedules: Iterable[R]) -> R:
-    """Schedules and batches of any classes as one batch."""
-    groups: dict[Any, tuple[list[R], list[np.ndarray]]] = {}
+    """Schedules and batches of any classes as one batch.
+
+    Those with the same pytree structure and shapes form a group. Several groups make a `Mixed`
+    batch, in which each group is a member with a row for every item.
+    """
+    groups: dict[object, tuple[list[R], list[np.ndarray]]] = {}
     size = 0
     for schedule in schedules:
         for piece, rows in _uniform_pieces(schedule):
             leaves, structure = jax.tree.flatten(piece)
             layout = structure, tuple(np.shape(leaf)[1:] for leaf in leaves)
-            pieces, places = groups.setdefault(layout, ([], []))
+            pieces, destinations = groups.setdefault(layout, ([], []))
             pieces.append(piece)
-            places.append(size + rows)
+            destinations.append(size + rows)
         size += batch_size(schedule) or 1
 
     which, members = np.zeros(size), []
-    for number, (pieces, places) in enumerate(groups.values()):
-        rows, sources = np.concatenate(places), np.zeros(size, int)
+    for number, (pieces, destinations) in enumerate(groups.values()):
+        rows, sources = np.concatenate(destinations), np.zeros(size, int)
         which[rows], sources[rows] = number, np.arange(len(rows))
         joined = jax.tree.map(lambda *parts: numpy_for(parts).concatenate(parts), *pieces)
         members.append(rows_of(joined, sources))
-    if len(members) == 1 and batch_size(members[0]):  # a class without fields has no leaves
+    # A class without fields has no leaves to carry the batch axis, so it needs `Mixed` too.
+    if len(members) == 1 and batch_size(members[0]):
         return members[0]
     fields = {"members": tuple(members), "which": Position.on_host(which)}
     return from_leaves(registry.stored_class("Mixed"), fields)
@@ -102,3 +111,9 @@ def _uniform_pieces(schedule: Any) -> list[tuple[Any, np.ndarray]]:
         return [(schedule, np.arange(size))]
     rows = [np.flatnonzero(schedule.which == index) for index in range(len(members))]
     return [(rows_of(m, r), r) for m, r in zip(members, rows, strict=True) if len(r)]
+
+
+def as_record(given: object, caller: str, name: str) -> RecordBase:
+    """A schedule as it is, and a plain function of the step wrapped in a `Join` of one part."""
+    Child().accept_as(name, given, caller)
+    return given if is_record(given) else registry.find("Join")([given], boundaries=[])

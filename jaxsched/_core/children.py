@@ -1,31 +1,25 @@
 """Fields that hold other schedules, or plain functions of the step."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core import registry
+from jaxsched._core.arrays import numpy_for
 from jaxsched._core.errors import BadValue
-from jaxsched._core.exact import as_position
-from jaxsched._core.kinds import FieldPath, Kind, Leaves, Wrapper, accept_each, numpy_for
-from jaxsched._core.position import to_float
-from jaxsched._core.structure import batch_shapes, is_record
-
-if TYPE_CHECKING:
-    from jaxsched._core.record import Record
-    from jaxsched._core.schedule import Schedule
+from jaxsched._core.exact.markers import as_position
+from jaxsched._core.exact.positions import to_float
+from jaxsched._core.fields.kinds import FieldPath, FieldValue, Kind, Leaves, Wrapper, accept_each
+from jaxsched._core.structure import RecordBase, batch_shapes, is_record
 
 
 @jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True, eq=False)
 class Function:
-    """A plain `step -> value` function as a child. It has no leaves, and is its own identity."""
+    """A plain `step -> value` function as a child. It has no leaves, and compares by identity."""
 
     function: Callable[[jax.Array], jax.typing.ArrayLike]
 
@@ -38,12 +32,13 @@ class Function:
     def __call__(self, step: jax.typing.ArrayLike) -> jax.Array:
         """Whole steps go in as int32, as they do in optax; the others as floats."""
         position = as_position(to_float(step))
-        function = jnp.vectorize(lambda one: self.function(one))  # it may take only one step
+        function = jnp.vectorize(lambda one: self.function(one))  # it may not take arrays
         with jax.numpy_dtype_promotion("standard"):
             at_whole = to_float(function(position.whole))
             try:
                 between = to_float(function(to_float(position)))
-            except (TypeError, ValueError):  # it indexes a table: there is no value between steps
+            except (TypeError, ValueError):
+                # The function needs an integer, say to index a list, so it has no value here.
                 between = to_float(jnp.nan)
         return jnp.where(position.rest == 0, at_whole, between)
 
@@ -51,29 +46,29 @@ class Function:
 class Child(Kind):
     """A schedule, or any function of the step."""
 
-    default_type: str | None = None  # what a config may leave unsaid
+    default_type: str | None = None  # the class to assume where a config names none
 
     positional, takes = True, "a schedule or a function of the step"
 
-    def accept(self, given: Any) -> Any:
+    def accept(self, given: FieldValue) -> FieldValue:
         if isinstance(given, type) or not callable(given):
             reason = "is not a schedule or a function of the step. For a number, use Constant."
             raise BadValue(given, reason, error=TypeError)
         return given
 
-    def encode(self, value: Any) -> Record | Function:
+    def encode(self, value: FieldValue) -> RecordBase | Function:
         return value if is_record(value) or isinstance(value, Function) else Function(value)
 
-    def column(self, values: Any) -> Leaves:
-        return self.encode(values)  # a batch of children is a child
+    def column(self, values: FieldValue) -> Leaves:
+        return self.encode(values)  # the caller has stacked the children into one batch
 
-    def decode(self, leaves: Record | Function) -> Any:
+    def decode(self, leaves: RecordBase | Function) -> FieldValue:
         return leaves.function if isinstance(leaves, Function) else leaves
 
-    def batch_shapes(self, leaves: Record | Function) -> set[tuple[int, ...]]:
+    def batch_shapes(self, leaves: RecordBase | Function) -> set[tuple[int, ...]]:
         return batch_shapes(leaves) if is_record(leaves) else set()
 
-    def children(self, leaves: Record | Function) -> dict[FieldPath, Any]:
+    def children(self, leaves: RecordBase | Function) -> dict[FieldPath, Any]:
         return {(): leaves}
 
 
@@ -86,20 +81,20 @@ class Children(Wrapper):
     def takes(self) -> str:  # type: ignore[override]
         return f"a list, each {self.inner.takes}"
 
-    def accept(self, given: Any) -> Any:
+    def accept(self, given: FieldValue) -> FieldValue:
         if isinstance(given, str) or not isinstance(given, Sequence):
             raise BadValue(given, "is not a list: put it in square brackets.", error=TypeError)
         if not given:
             raise BadValue(given, "is empty: give at least one.")
         return accept_each(self.inner, given)
 
-    def encode(self, value: Any) -> Leaves:
+    def encode(self, value: FieldValue) -> Leaves:
         return tuple(map(self.inner.encode, value))
 
-    def column(self, values: Any) -> Leaves:
+    def column(self, values: FieldValue) -> Leaves:
         return self.encode(values)
 
-    def decode(self, leaves: Leaves) -> Any:
+    def decode(self, leaves: Leaves) -> FieldValue:
         return tuple(map(self.inner.decode, self.children(leaves).values()))
 
     def batch_shapes(self, leaves: Leaves) -> set[tuple[int, ...]]:
@@ -115,12 +110,12 @@ class StackedChildren(Children):
     Compiling then costs the same however long the list is.
     """
 
-    def encode(self, value: Any) -> Leaves:
-        def side_by_side(*leaves: Leaves) -> Leaves:
+    def encode(self, value: FieldValue) -> Leaves:
+        def stack_last(*leaves: Leaves) -> Leaves:
             xp = numpy_for(leaves)
             return xp.stack(xp.broadcast_arrays(*leaves), axis=-1)
 
-        return jax.tree.map(side_by_side, *value)
+        return jax.tree.map(stack_last, *value)
 
     def batch_shapes(self, leaves: Leaves) -> set[tuple[int, ...]]:
         return {shape[:-1] for shape in batch_shapes(leaves)}
@@ -130,8 +125,10 @@ class StackedChildren(Children):
         return super().children([jax.tree.map(lambda x, i=i: x[..., i][()], leaves) for i in rows])
 
 
-def as_schedule(given: Any, caller: str, name: str = "schedule") -> Schedule:
-    """An argument that may be a plain function of the step, as a schedule."""
-    Child().accept_as(name, given, caller)
-    schedule: Any = given if is_record(given) else registry.find("Join")([given], boundaries=[])
-    return schedule
+def holds_function(tree: object) -> bool:
+    """Whether a plain function of the step is among the children, at any depth."""
+
+    def is_function(part: object) -> bool:
+        return isinstance(part, Function)
+
+    return any(map(is_function, jax.tree.leaves(tree, is_function)))

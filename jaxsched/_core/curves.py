@@ -6,9 +6,10 @@ from typing import Literal, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from jaxsched._core.choices import TracedChoice, select
-from jaxsched._core.exact import as_plain_float
-from jaxsched._core.position import Number, to_float
+from jaxsched._core.arrays import Number
+from jaxsched._core.exact.markers import as_plain_float
+from jaxsched._core.exact.positions import to_float
+from jaxsched._core.fields.choices import TracedChoice, select
 
 Curve: TypeAlias = Literal["linear", "cosine", "one_minus_sqrt", "geometric"]
 
@@ -37,9 +38,10 @@ def or_else(optional: Number | None, default: Number) -> jax.Array:
 def distance_from_nearer_end(
     step: Number, start: Number, stop: Number
 ) -> tuple[jax.Array, jax.Array]:
-    """The fraction of a phase between `step` and its nearer end, and whether that is the start.
+    """The distance from `step` to the nearer end of a phase, and whether that end is the start.
 
-    The fraction is 0 outside the phase. A phase that stops before it starts is over at `stop`.
+    The distance is a fraction of the phase's length, and 0 outside the phase. A phase that stops
+    before it starts is over at `stop`.
     """
     start = jnp.minimum(start, stop) if isinstance(start, jax.Array) else start
     done, left, length = (
@@ -69,7 +71,7 @@ def interpolate(
     distance, from_start = distance_from_nearer_end(step, start, stop)
     near = jnp.where(from_start, begin, end)
 
-    def along(name: str) -> jax.Array:
+    def value_on(name: str) -> jax.Array:
         if name == "geometric":
             return _geometric(near, jnp.where(from_start, end, begin), distance)
         rise = jnp.where(from_start, end - begin, begin - end)
@@ -77,7 +79,7 @@ def interpolate(
             return near + rise * _root(distance, from_start)
         return near + rise * (sine_squared(distance) if name == "cosine" else distance)
 
-    return along(curve) if isinstance(curve, str) else select(curve, along)
+    return value_on(curve) if isinstance(curve, str) else select(curve, value_on)
 
 
 def count_passed(step: jax.Array, boundaries: jax.Array, *, strictly: bool = False) -> jax.Array:
@@ -92,14 +94,17 @@ def count_passed(step: jax.Array, boundaries: jax.Array, *, strictly: bool = Fal
         for index in range(size):
             count = jnp.where(passed(index), index + 1, count)
         return count
-    for bit in reversed(range(size.bit_length())):
+    for bit in reversed(range(size.bit_length())):  # bisection
         probe = jnp.minimum(count + (1 << bit), size)
         count = jnp.where(passed(probe - 1), probe, count)
     return count
 
 
 def look_up(table: jax.Array, index: jax.Array) -> jax.Array:
-    """`table[index]`. For a short table a select, which `vmap` can map over explicit mesh axes."""
+    """`table[index]`.
+
+    A short table uses a select, because `vmap` cannot map a gather over explicit mesh axes.
+    """
     if len(table) > _LONGEST_CHAIN:
         return table[index]
     return jax.lax.select_n(jnp.clip(index, 0, len(table) - 1), *table)
@@ -128,7 +133,8 @@ def sine_squared(x: jax.Array) -> jax.Array:
 
 
 def _root(x: jax.Array, from_start: jax.Array) -> jax.Array:
-    # The root has no finite slope at 0, and 1 - sqrt(1 - x) cancels unless it is rewritten.
+    """`sqrt(x)` from the start of the curve, and `1 - sqrt(1 - x)` from its end."""
+    # The first has no finite gradient at 0. The second is rewritten to avoid cancellation.
     root = jnp.where(x > 0, jnp.sqrt(jnp.where(x > 0, x, 1)), 0)
     return jnp.where(from_start, root, x / (1 + jnp.sqrt(1 - x)))
 

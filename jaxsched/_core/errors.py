@@ -5,8 +5,9 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-# What people call our classes and fields elsewhere, by `spelling_key`. The first known one wins.
-_ELSEWHERE = {
+# Other libraries' names for our classes and fields, spelt as by `spelling_key`. Of our names for
+# each, `suggest` offers the first that is valid where the error arose.
+_OTHER_NAMES = {
     "lr learningrate baselr maxlr peaklr": ("peak_value", "value", "init_value"),
     "minlr endlr finallr lrend etamin floor": ("end_value", "min_value"),
     "initlr initiallr startlr warmuplr": ("init_value",),
@@ -23,7 +24,7 @@ _ELSEWHERE = {
 
 
 class BadValue(Exception):
-    """A value that a field cannot take. The owner of the field adds its names."""
+    """A value that a field cannot take. `about` makes the final error, with the field's name."""
 
     def __init__(
         self, value: Any, reason: str, *, error: type[Exception] = ValueError, item: str = ""
@@ -34,7 +35,7 @@ class BadValue(Exception):
         return self.error(f"{owner}: {field}{self.item}={brief(self.value)} {self.reason}")
 
 
-def brief(value: Any) -> str:
+def brief(value: object) -> str:
     """A `repr` that stays short however large the value is."""
     shortener = reprlib.Repr()
     shortener.maxstring = shortener.maxother = 80
@@ -51,7 +52,7 @@ def suggest(given: object, known: Iterable[str]) -> str:
     """The nearest of the known names, and then all of them."""
     names = {spelling_key(name): name for name in known}
     key = spelling_key(str(given)[:100])
-    meant = (name for keys, ours in _ELSEWHERE.items() if key in keys.split() for name in ours)
+    meant = (name for keys, ours in _OTHER_NAMES.items() if key in keys.split() for name in ours)
     nearest = [spelling_key(name) for name in meant if name in names.values()]
     nearest = nearest or difflib.get_close_matches(key, names, n=1)
     hint = f"Did you mean {names[nearest[0]]!r}? " if nearest else ""

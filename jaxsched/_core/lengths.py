@@ -7,15 +7,15 @@ schedules, on batches and on traced schedules, so they use array operations and 
 import functools
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
-from jaxsched._core.kinds import is_traced, numpy_for
-from jaxsched._core.position import Array, Number, Position
-from jaxsched._core.shares import without_shares
-from jaxsched._core.structure import count_of, fields_of, is_record, leaves_of
+from jaxsched._core.arrays import Array, Number, is_traced, numpy_for
+from jaxsched._core.exact.positions import Position
+from jaxsched._core.fields.shareable import without_shares
+from jaxsched._core.structure import RecordBase, count_of, fields_of, is_record, leaves_of
 
 
 class Span(NamedTuple):
@@ -56,7 +56,7 @@ class Length(NamedTuple):
 ENDLESS = Length(math.inf)
 
 
-def length_of(schedule: Any) -> Length:
+def length_of(schedule: object) -> Length:
     """The length of a schedule or a batch. A plain function of the step has no known end.
 
     - A class with `total_steps` ends there, even if its warmup is longer.
@@ -70,13 +70,13 @@ def length_of(schedule: Any) -> Length:
     return schedule._length() if is_record(schedule) else ENDLESS  # type: ignore[attr-defined]
 
 
-def numbers_in(record: Any, name: str) -> Array:
+def numbers_in(record: RecordBase, name: str) -> Array:
     """A numeric field as an array, with shares worked out and NaN in place of None."""
     value = fields_of(record)[name].kind.decode(without_shares(leaves_of(record)[name]))
     return value if is_traced(value) else np.asarray(value, np.float64)
 
 
-def length_from_fields(record: Any) -> Length:
+def length_from_fields(record: RecordBase) -> Length:
     """The default hook: the field `total_steps`, in any class that has one."""
     if "total_steps" not in fields_of(record):
         return ENDLESS

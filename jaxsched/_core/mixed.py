@@ -1,22 +1,24 @@
 """Schedules of different classes behind one pytree structure."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsched._core.arrays import Array, immutable, is_traced, numpy_for
 from jaxsched._core.batches import unmixed
-from jaxsched._core.kinds import is_traced, numpy_for, plain
+from jaxsched._core.fields.kinds import FieldValue
+from jaxsched._core.fields.numbers import Count
 from jaxsched._core.lengths import Length, length_of
-from jaxsched._core.numbers import Count
-from jaxsched._core.position import Array
 from jaxsched._core.schedule import Schedule, Schedules
 from jaxsched._core.structure import batch_shape, fields_of
 
 
 class Mixed(Schedule, internal=True):
-    """`members[which]`. In a batch, the rows of a member that are not its own are filler."""
+    """The schedule `members[which]`, where the members are of different classes.
+
+    In a batch, every member has a row for every item. The rows that `which` does not point to are
+    padding.
+    """
 
     members: Schedules
     which: Count
@@ -41,7 +43,7 @@ class Mixed(Schedule, internal=True):
         span = jax.tree.map(choose, *spans) if all(spans) else None
         return Length(choose(*steps), choose(*is_stated), span)
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> FieldValue:
         """A field that all the members have."""
         if name.startswith("_"):
             raise AttributeError(name)
@@ -58,4 +60,4 @@ class Mixed(Schedule, internal=True):
             raise AttributeError(f"In a mixed batch, read {name} from the items of unstack(batch).")
         if is_traced(self):
             return jax.lax.select_n(which, *map(jnp.asarray, options))
-        return plain(np.stack(options)[which, np.arange(len(which))])
+        return immutable(np.stack(options)[which, np.arange(len(which))])

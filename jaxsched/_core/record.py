@@ -1,21 +1,20 @@
-"""An immutable pytree of declared fields. Checks, `repr`, equality and pickles follow from them."""
+"""`Record`: an immutable pytree whose behaviour follows from its declared fields."""
 
 import dataclasses
 import inspect
-import typing
-from collections.abc import Mapping
-from typing import Any, ClassVar, Self, dataclass_transform
+from typing import ClassVar, Self, dataclass_transform
 
 import jax
 import numpy as np
 
 from jaxsched._core import registry
+from jaxsched._core.arrays import is_traced
 from jaxsched._core.building import accept, require_fields, with_leaves
-from jaxsched._core.fields import REQUIRED, Field, declared_fields, signature_of
-from jaxsched._core.kinds import Leaves, is_traced
-from jaxsched._core.paths import replace
-from jaxsched._core.shares import without_derived
-from jaxsched._core.structure import batch_shape, from_leaves, value_of
+from jaxsched._core.fields.declaring import REQUIRED, Field, declared_fields, signature_of
+from jaxsched._core.fields.kinds import Leaves
+from jaxsched._core.fields.shareable import without_derived
+from jaxsched._core.replacing import replace
+from jaxsched._core.structure import RecordBase, batch_shape, from_leaves, value_of
 
 
 @dataclass_transform(
@@ -24,15 +23,10 @@ from jaxsched._core.structure import batch_shape, from_leaves, value_of
     eq_default=False,
     field_specifiers=(dataclasses.field,),
 )
-class Record:
-    """The part of a schedule that is data."""
+class Record(RecordBase):
+    """The part of a schedule that is data: its constructor, pytree, equality and pickle."""
 
-    _fields: ClassVar[dict[str, Field]] = {}
     _signature: ClassVar[inspect.Signature] = inspect.Signature()
-    _given: ClassVar[Mapping[str, Any]] = {}  # per instance: fields as they were typed, if known
-    _is_mixed: ClassVar[bool] = False
-    if typing.TYPE_CHECKING:
-        _leaves: ClassVar[dict[str, Leaves]]  # per instance; ClassVar keeps it out of __init__
 
     def __init_subclass__(cls) -> None:
         for hook in {"__init__", "__post_init__"} & vars(cls).keys():
@@ -46,7 +40,8 @@ class Record:
         for name, field in cls._fields.items():
             setattr(cls, name, field)
 
-        def __init__(self: Record, /, *args: Any, **kwargs: Any) -> None:
+        # Each class gets its own `__init__`, so that `help` and editors show its fields.
+        def __init__(self: Record, /, *args: object, **kwargs: object) -> None:
             Record.__init__(self, *args, **kwargs)
 
         this = inspect.Parameter("self", inspect.Parameter.POSITIONAL_ONLY)
@@ -62,7 +57,7 @@ class Record:
             lambda record: (record._leaves.values(), None),
         )
 
-    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+    def __init__(self, /, *args: object, **kwargs: object) -> None:
         owner = type(self).__name__
         require_fields(type(self), kwargs)
         try:
@@ -78,7 +73,7 @@ class Record:
 
     _read = value_of
 
-    def replace(self, **fields: Any) -> Self:
+    def replace(self, **fields: object) -> Self:
         """A checked copy with some fields changed. Shares follow their new base.
 
         Args:
@@ -107,7 +102,7 @@ class Record:
         return layout == other_layout and all(map(_same_leaf, mine, theirs))  # type: ignore[operator]
 
     def __hash__(self) -> int:
-        # Float32 whether or not x64 is on, so that a hash never changes.
+        # Always float32, so that turning x64 on changes no hash. Adding 0 turns -0.0 into 0.0.
         leaves = filter(_is_concrete, jax.tree.leaves(without_derived(self)))
         return hash((type(self), *((np.asarray(x, np.float32) + 0).tobytes() for x in leaves)))
 
@@ -115,8 +110,8 @@ class Record:
         shown = (_as_argument(self, field) for field in self._fields.values())
         return f"{type(self).__name__}({', '.join(filter(None, shown))})"
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        # By public names and fields, so that pickles outlive our modules and leaves.
+    def __reduce__(self) -> tuple[object, ...]:
+        # Store the class's name and its public fields, so that modules and leaves can change.
         restore = registry.restore_batch if batch_shape(self) else registry.restore
         fields = {name: getattr(self, name) for name in self._fields}
         return restore, (registry.stored_name(type(self)), fields)
@@ -124,7 +119,7 @@ class Record:
     def __copy__(self) -> Self:
         return self
 
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+    def __deepcopy__(self, memo: dict[int, object]) -> Self:
         return self
 
 
@@ -142,12 +137,12 @@ def _as_argument(record: Record, field: Field) -> str:
     return text if field.positional else f"{field.name}={text}"
 
 
-def _is_concrete(leaf: Any) -> bool:
+def _is_concrete(leaf: Leaves) -> bool:
     numeric = isinstance(leaf, int | float | np.generic | np.ndarray | jax.Array)
     return numeric and not is_traced(leaf) and jax.dtypes.result_type(leaf) != jax.dtypes.float0
 
 
-def _same_leaf(one: Any, other: Any) -> bool:
+def _same_leaf(one: Leaves, other: Leaves) -> bool:
     if not (_is_concrete(one) and _is_concrete(other)):
         return one is other
     one, other = (np.asarray(leaf, jax.dtypes.result_type(leaf)) for leaf in (one, other))

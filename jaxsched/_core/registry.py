@@ -23,12 +23,12 @@ def register(cls: type, *, internal: bool = False) -> None:
     _CLASSES[spelling_key(cls.__name__)] = cls
 
 
-def registered() -> dict[str, Any]:
+def registered() -> dict[str, type[Any]]:
     """Every registered class, by name."""
     return {cls.__name__: cls for cls in _CLASSES.values()}
 
 
-def find(name: object) -> Any:
+def find(name: object) -> type[Any]:
     """The class of this name, in any spelling."""
     if isinstance(name, str) and spelling_key(name) in _CLASSES:
         return _CLASSES[spelling_key(name)]
@@ -39,20 +39,24 @@ def find(name: object) -> Any:
 
 
 def stored_name(cls: type) -> str | type:
-    """Our own classes by name. Others as themselves, so that pickle imports their module."""
+    """How a pickle refers to a class.
+
+    Our own classes go by name, so that they can move between modules. A user's class goes as
+    itself, so that unpickling imports its module.
+    """
     return cls.__name__ if cls.__module__.startswith("jaxsched.") else cls
 
 
-def stored_class(stored: str | type) -> Any:
+def stored_class(stored: str | type) -> type[Any]:
     return (_INTERNAL.get(stored) or find(stored)) if isinstance(stored, str) else stored
 
 
 # Pickles name the two functions below: their module, names and arguments must never change.
 
 
-def restore(stored: str | type, fields: dict[str, Any]) -> Any:
+def restore(stored: str | type, fields: dict[str, object]) -> object:
     return stored_class(stored)(**fields)
 
 
-def restore_batch(stored: str | type, columns: dict[str, Any]) -> Any:
+def restore_batch(stored: str | type, columns: dict[str, object]) -> object:
     return from_columns(stored_class(stored), columns)

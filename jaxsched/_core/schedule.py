@@ -7,18 +7,19 @@ import functools
 import importlib
 from collections.abc import Callable, Iterator, Sequence
 from types import ModuleType
-from typing import Annotated, Any, ClassVar, TypeAlias
+from typing import Annotated, Any, ClassVar, TypeAlias, cast
 
 import jax
 
 from jaxsched._core import registry
+from jaxsched._core.arrays import Number
+from jaxsched._core.batches import as_record
 from jaxsched._core.calling import call_schedule
-from jaxsched._core.children import Child, Children, as_schedule
-from jaxsched._core.kinds import Kind
+from jaxsched._core.children import Child, Children
+from jaxsched._core.fields.kinds import Kind
+from jaxsched._core.fields.shareable import without_shares
 from jaxsched._core.lengths import Length, length_from_fields
-from jaxsched._core.position import Number
 from jaxsched._core.record import Record
-from jaxsched._core.shares import without_shares
 from jaxsched._core.stages import Stage, stages_from_fields
 from jaxsched._core.structure import is_view
 
@@ -63,8 +64,8 @@ class Schedule(Record):
     def __check_init__(self) -> None:
         """Rules between fields: raise an error where one is broken. Each base class's runs too.
 
-        The fields are plain values, with shares worked out. It runs for each item of a batch, and
-        is left off where it reads a traced field.
+        The fields are plain values, with shares worked out. It runs for each item of a batch. A
+        traced field cannot be checked, so the method stops as soon as it reads one.
         """
         if type(self).formula is Schedule.formula:
             raise TypeError(f"{type(self).__name__} has no formula: define formula(self, step).")
@@ -90,7 +91,7 @@ class Schedule(Record):
         return call_schedule(self, step)
 
     def _stages(self) -> list[Stage]:
-        """The outline for the reports. A stage cuts short those listed before it."""
+        """The stages, for the reports. Each cuts short those that are listed before it."""
         return stages_from_fields(self)
 
     def _length(self) -> Length:
@@ -98,11 +99,11 @@ class Schedule(Record):
         return length_from_fields(self)
 
     def _repr_html_(self) -> str | None:
-        return _built_on_this("_report.notebook").as_html(self)
+        return _import_later("_report.notebook").as_html(self)
 
     @classmethod
     def __get_pydantic_core_schema__(cls, *_: object) -> object:
-        return _built_on_this("_config.for_pydantic").schema_of(cls)
+        return _import_later("_config.for_pydantic").schema_of(cls)
 
     __array_ufunc__ = None  # so that `np.float32(2) * schedule` reaches `__rmul__`
 
@@ -136,12 +137,12 @@ class Schedule(Record):
 
 @dataclasses.dataclass(frozen=True)
 class _TyroMarkers:
-    """What `tyro.conf.configure` would put on a class, made only once tyro reads it."""
+    """The markers that `tyro.conf.configure` would set. They are lazy, as tyro is optional."""
 
     cls: type
 
     def __iter__(self) -> Iterator[object]:
-        yield _built_on_this("_config.for_tyro").marker_of(self.cls)
+        yield _import_later("_config.for_tyro").marker_of(self.cls)
 
 
 Schedule.__tyro_markers__ = _TyroMarkers(Schedule)  # type: ignore[attr-defined]
@@ -167,8 +168,16 @@ def resolve(schedule: ScheduleLike) -> Schedule:
     return without_shares(as_schedule(schedule, "resolve"))
 
 
+def as_schedule(given: object, caller: str, name: str = "schedule") -> Schedule:
+    """An argument that may be a plain function of the step, as a schedule."""
+    return cast(Schedule, as_record(given, caller, name))
+
+
 def _callable_from_outside(formula: Formula) -> Formula:
-    """A formula needs its fields as arrays, which only a call of the schedule gives it."""
+    """Make a direct `schedule.formula(step)` give the same as `schedule(step)`.
+
+    A formula needs its fields as arrays, and only a call of the schedule provides those.
+    """
 
     @functools.wraps(formula)
     def method(self: Schedule, step: jax.Array) -> Number:
@@ -177,8 +186,8 @@ def _callable_from_outside(formula: Formula) -> Formula:
     return method
 
 
-def _built_on_this(module: str) -> ModuleType:
-    """Imported only when another library asks, because it needs that library and this module."""
+def _import_later(module: str) -> ModuleType:
+    """Import a higher layer of the package when a notebook, pydantic or tyro calls its hook."""
     return importlib.import_module(f"jaxsched.{module}")
 
 

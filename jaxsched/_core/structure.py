@@ -1,45 +1,54 @@
 """Looking into records: their fields and leaves, their children, and their batch axis."""
 
-from __future__ import annotations
-
-from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeGuard, TypeVar
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any, ClassVar, NamedTuple, TypeGuard, TypeVar
 
 import jax
-import numpy as np
 
-from jaxsched._core.fields import Field
-from jaxsched._core.kinds import FieldPath, Leaves, numpy_for
-from jaxsched._core.position import Position
-from jaxsched._core.shares import NumberOrShare
-
-if TYPE_CHECKING:
-    from jaxsched._core.record import Record
-
-R = TypeVar("R", bound="Record")
+from jaxsched._core.exact.positions import Position
+from jaxsched._core.fields.declaring import Field
+from jaxsched._core.fields.kinds import FieldPath, FieldValue, Leaves
+from jaxsched._core.fields.shareable import NumberOrShare
 
 
-def is_record(part: Any) -> TypeGuard[Record]:
-    return "_leaves" in getattr(part, "__dict__", ())
+class RecordBase:
+    """What a record holds. `Record` adds the constructor and the other methods.
+
+    A record is an immutable pytree of declared fields: a `Schedule`, or a `Phase`.
+    """
+
+    _fields: ClassVar[dict[str, Field]] = {}
+    _is_mixed: ClassVar[bool] = False
+
+    # These two are set on each instance. `ClassVar` tells type checkers that they are no fields.
+    _leaves: ClassVar[dict[str, Leaves]]
+    _given: ClassVar[Mapping[str, FieldValue]] = {}  # the values as typed, where they are known
 
 
-def fields_of(record: Record | type[Record]) -> dict[str, Field]:
+R = TypeVar("R", bound=RecordBase)
+
+
+def is_record(part: object) -> TypeGuard[RecordBase]:
+    return isinstance(part, RecordBase)
+
+
+def fields_of(record: RecordBase | type[RecordBase]) -> dict[str, Field]:
     return record._fields
 
 
-def leaves_of(record: Record) -> dict[str, Leaves]:
+def leaves_of(record: RecordBase) -> dict[str, Leaves]:
     return record._leaves
 
 
-def value_of(record: Record, name: str) -> Any:
-    """A field as it was given, or else as its leaves tell it."""
+def value_of(record: RecordBase, name: str) -> FieldValue:
+    """A field as it was typed if that is known, and otherwise decoded from its leaves."""
     if name in record._given:
         return record._given[name]
     return record._fields[name].kind.decode(record._leaves[name])
 
 
-def members_of(record: Record) -> tuple[Record, ...]:
-    """The classes' batches that make up a mixed batch, and nothing for any other record."""
+def members_of(record: RecordBase) -> tuple[RecordBase, ...]:
+    """For a batch of mixed classes, the batch of each class. For any other record, nothing."""
     return record._leaves["members"] if record._is_mixed else ()
 
 
@@ -48,81 +57,77 @@ def default_of(field: Field) -> Leaves:
 
 
 def from_leaves(cls: type[R], leaves: dict[str, Leaves]) -> R:
-    """Skips the checks: JAX unflattens gradients and placeholders too."""
+    """A record with these leaves, unchecked: JAX also unflattens gradients and placeholders."""
     record = object.__new__(cls)
     vars(record)["_leaves"] = leaves
     return record
 
 
-def view_of(record: R, read: Callable[[str], Any]) -> R:
-    """The record as a hook sees it: each field is `read(name)`."""
+def view_of(record: R, read: Callable[[str], FieldValue]) -> R:
+    """A copy whose fields read as `read(name)`, to pass to `formula` or `__check_init__`."""
     view = from_leaves(type(record), record._leaves)
     vars(view).update(_read=read, _given=record._given)
     return view
 
 
-def is_view(record: Record) -> bool:
+def is_view(record: RecordBase) -> bool:
     return "_read" in vars(record)
 
 
 class BoundField(NamedTuple):
-    """A field somewhere in a schedule."""
+    """A field of one particular record, with its path from the outermost schedule."""
 
     path: FieldPath
-    owner: Record
+    owner: RecordBase
     field: Field
 
     @property
     def children(self) -> dict[FieldPath, Any]:
         """The records and functions in the field, by their paths."""
         inside = self.field.kind.children(self.leaves)
-        return {self.path + place: child for place, child in inside.items()}
+        return {self.path + key: child for key, child in inside.items()}
 
     @property
     def leaves(self) -> Leaves:
         return self.owner._leaves[self.field.name]
 
     @property
-    def value(self) -> Any:
+    def value(self) -> FieldValue:
         return getattr(self.owner, self.field.name)
 
 
-def own_fields(record: Record, prefix: FieldPath = ()) -> Iterator[BoundField]:
+def own_fields(record: RecordBase, prefix: FieldPath = ()) -> Iterator[BoundField]:
     """The record's own fields. Every traversal of a schedule is built on this."""
     return (BoundField((*prefix, name), record, field) for name, field in record._fields.items())
 
 
-def nested_fields(record: Record, prefix: FieldPath = ()) -> Iterator[BoundField]:
+def nested_fields(record: RecordBase, prefix: FieldPath = ()) -> Iterator[BoundField]:
     """The fields at every depth, each before those of its children."""
-    for place in own_fields(record, prefix):
-        yield place
-        for path, child in place.children.items():
+    for bound in own_fields(record, prefix):
+        yield bound
+        for path, child in bound.children.items():
             yield from nested_fields(child, path) if is_record(child) else ()
 
 
-def batch_shapes(record: Record) -> set[tuple[int, ...]]:
+def batch_shapes(record: RecordBase) -> set[tuple[int, ...]]:
+    """The leading axes of every field. A sound batch has the same in all of them."""
     fields = record._fields.items()
     return {s for name, field in fields for s in field.kind.batch_shapes(record._leaves[name])}
 
 
-def batch_shape(record: Record) -> tuple[int, ...]:
+def batch_shape(record: RecordBase) -> tuple[int, ...]:
     """`(n,)` for a batch of n, and `()` for a single record, as inside `vmap`."""
     return max(batch_shapes(record), key=len, default=())
 
 
-def broadcast_leaves(leaves: Leaves, shape: tuple[int, ...]) -> Leaves:
-    """The same leaves for every item of a batch."""
-    return jax.tree.map(lambda x: numpy_for(x).broadcast_to(x, shape + np.shape(x)), leaves)
-
-
-def count_of(record: Record, name: str) -> Position | None:
+def count_of(record: RecordBase, name: str) -> Position | None:
     """The count in the field `name`, exact even when traced, or None if there is none."""
     leaves = record._leaves.get(name)
     number = leaves.number if isinstance(leaves, NumberOrShare) else leaves
     return number if isinstance(number, Position) else None
 
 
-def list_length(record: Record, name: str) -> int:
+def list_length(record: RecordBase, name: str) -> int:
     """The length of a list field, which is known even where its items are traced."""
     leaves = record._leaves[name]
     return len(leaves) if type(leaves) is tuple else jax.tree.leaves(leaves)[0].shape[-1]

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsched._core import Record, as_schedule, fields_of, is_real, nested_fields, resolve
+from jaxsched._core import RecordBase, as_schedule, fields_of, is_real, nested_fields, resolve
 from jaxsched._report.extent import highest_value
 from jaxsched._report.finding import Finding
 from jaxsched._report.segments import Segment
@@ -42,7 +42,7 @@ def _fields_above_the_peak(run: Survey) -> Iterator[Finding]:
             )
 
 
-def _peak_of(owner: Record) -> float:
+def _peak_of(owner: RecordBase) -> float:
     """Its `peak_value`, or the highest value of what it wraps. 0 if it has neither."""
     known = {name: getattr(owner, name) for name in fields_of(owner)}
     if is_real(peak := known.get("peak_value")):

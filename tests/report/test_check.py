@@ -5,7 +5,7 @@ import optax
 import pytest
 
 import jaxsched as js
-from jaxsched._core.numbers import Steps
+from jaxsched._core import Steps
 from tests.catalogue.cases import ORDINARY
 from tests.report.custom import HalvedEvery, SquareOf, Trapezoid
 

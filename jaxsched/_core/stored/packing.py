@@ -1,6 +1,7 @@
-"""A pytree's leaves as one float array. Each array costs microseconds at a `jit` boundary.
+"""A pytree's leaves packed into one float array.
 
-The optimizer's checkpoints of format 1 hold such arrays, so the encoding must never change.
+Format 1 of the optimizer's state holds such arrays, so the encoding must never change. Eager calls
+use it too, because one argument crosses a `jit` boundary faster than many.
 """
 
 import dataclasses
@@ -12,12 +13,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.kinds import is_traced
+from jaxsched._core.arrays import Array, PyTree, is_traced
 
 
-def pack(tree: Any) -> Any:
+def pack(tree: PyTree) -> Any:
     """The leaves in order. Integers and flags go in as 16-bit halves, which floats hold exactly."""
-    xp: Any = jnp if is_traced(tree) else np
+    xp = jnp if is_traced(tree) else np
     parts = [xp.zeros(0, float)]
     for leaf in jax.tree.leaves(tree):
         if _packed_type(leaf) is float:
@@ -32,22 +33,22 @@ def pack(tree: Any) -> Any:
 class Packing:
     """What it takes to undo `pack`."""
 
-    structure: Any
+    structure: jax.tree_util.PyTreeDef
     leaves: tuple[tuple[tuple[int, ...], type], ...]
 
     def __hash__(self) -> int:
         return self._hash
 
     @functools.cached_property
-    def _hash(self) -> int:  # every eager call looks its layout up
+    def _hash(self) -> int:  # cached, because every eager call needs it
         return hash((self.structure, self.leaves))
 
     @staticmethod
-    def of(tree: Any) -> "Packing":
+    def of(tree: PyTree) -> "Packing":
         leaves, structure = jax.tree.flatten(tree)
         return Packing(structure, tuple((np.shape(leaf), _packed_type(leaf)) for leaf in leaves))
 
-    def unpack(self, packed: Any) -> Any:
+    def unpack(self, packed: Array) -> PyTree:
         leaves, start = [], 0
         for shape, dtype in self.leaves:
             size = math.prod(shape) * (1 if dtype is float else 2)
@@ -59,7 +60,7 @@ class Packing:
         return jax.tree.unflatten(self.structure, leaves)
 
 
-def _packed_type(leaf: Any) -> type:
+def _packed_type(leaf: Array) -> type:
     dtype = jax.dtypes.result_type(leaf)
     if jnp.issubdtype(dtype, jnp.floating):
         return float

@@ -9,9 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxsched._core.arrays import Array, immutable, is_traced
 from jaxsched._core.errors import BadValue, suggest
-from jaxsched._core.kinds import Kind, is_traced, plain
-from jaxsched._core.position import Array
+from jaxsched._core.fields.kinds import FieldValue, Kind
 
 
 @jax.tree_util.register_dataclass
@@ -19,7 +19,7 @@ from jaxsched._core.position import Array
 class TracedChoice:
     """One of `options`, picked by a traced index. A choice reads as this inside a trace."""
 
-    options: tuple[Any, ...] = dataclasses.field(metadata={"static": True})
+    options: tuple[object, ...] = dataclasses.field(metadata={"static": True})
     index: jax.Array
 
     def __eq__(self, option: object) -> jax.Array:  # type: ignore[override]
@@ -32,8 +32,11 @@ class TracedChoice:
         raise TypeError(f"The choice among {self.options} is traced: branch with jnp.where.")
 
 
-def select(choice: Any, compute: Callable[[Any], jax.Array]) -> jax.Array:
-    """`compute(option)` for the option in force. If it is traced, the others must be finite too."""
+def select(choice: object, compute: Callable[[Any], jax.Array]) -> jax.Array:
+    """`compute(option)` for the chosen option.
+
+    If the choice is traced, every option is computed, and each must be finite to keep gradients so.
+    """
     if not isinstance(choice, TracedChoice):
         return compute(choice)
     result = compute(choice.options[0])
@@ -45,12 +48,13 @@ def select(choice: Any, compute: Callable[[Any], jax.Array]) -> jax.Array:
 class Choice(Kind):
     """One of a `Literal`'s options."""
 
-    def __init__(self, options: Sequence[Any]) -> None:
+    def __init__(self, options: Sequence[object]) -> None:
         self.options, self.takes = tuple(options), f"one of {', '.join(map(repr, options))}"
-        # Codes come from the names, so adding or reordering options never misreads a checkpoint.
+        # The leaf is a checksum of the option's name and not its index, so that a checkpoint keeps
+        # its meaning when options are added or reordered.
         self.codes = np.array([zlib.crc32(str(o).encode()) >> 1 for o in options], np.int32)
 
-    def accept(self, given: Any) -> Any:
+    def accept(self, given: FieldValue) -> FieldValue:
         if isinstance(given, TracedChoice) and set(given.options) <= set(self.options):
             return given
         option = given.item() if isinstance(given, np.generic) else given
@@ -58,18 +62,18 @@ class Choice(Kind):
             return self.options[self.options.index(option)]
         raise BadValue(given, f"is not an option. {suggest(given, map(str, self.options))}")
 
-    def encode(self, value: Any) -> Array:
+    def encode(self, value: FieldValue) -> Array:
         if isinstance(value, TracedChoice):
             return jnp.asarray(Choice(value.options).codes)[value.index]
         return self.codes[self.options.index(value)]
 
-    def decode(self, leaves: Array) -> Any:
+    def decode(self, leaves: Array) -> FieldValue:
         if is_traced(leaves):
             return TracedChoice(self.options, self.index(leaves))
         matches = np.asarray(leaves)[..., None] == self.codes
         if not matches.any(axis=-1).all():
             raise ValueError(f"The stored choice is none of {self.options}.")
-        return plain(np.array(self.options, object)[matches.argmax(axis=-1), ...])
+        return immutable(np.array(self.options, object)[matches.argmax(axis=-1), ...])
 
     def index(self, leaves: Array) -> jax.Array:
         index = jnp.zeros_like(leaves)
@@ -83,7 +87,7 @@ class Flag(Kind):
 
     options, takes = (False, True), "True or False"
 
-    def accept(self, given: Any) -> Any:
+    def accept(self, given: FieldValue) -> FieldValue:
         if isinstance(given, jax.core.Tracer) and given.ndim == 0:
             return given
         number = isinstance(given, int | np.generic | np.ndarray | jax.Array) and not np.ndim(given)
@@ -91,11 +95,11 @@ class Flag(Kind):
             return bool(given)
         raise BadValue(given, "is not a flag: give True or False.", error=TypeError)
 
-    def encode(self, value: Any) -> Array:
+    def encode(self, value: FieldValue) -> Array:
         return value.astype(bool) if is_traced(value) else np.bool_(value)  # type: ignore[return-value]
 
-    def decode(self, leaves: Array) -> Any:
-        return leaves if is_traced(leaves) else plain(np.asarray(leaves, bool))
+    def decode(self, leaves: Array) -> FieldValue:
+        return leaves if is_traced(leaves) else immutable(np.asarray(leaves, bool))
 
     def index(self, leaves: Array) -> jax.Array:
         return jnp.asarray(leaves).astype(jnp.int32)

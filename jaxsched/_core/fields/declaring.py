@@ -6,12 +6,12 @@ import types
 import typing
 from typing import Annotated, Any, ClassVar, Literal, TypeAlias, TypeVar
 
-from jaxsched._core.choices import Choice, Flag
-from jaxsched._core.kinds import Kind, OrNone, Wrapper, innermost
-from jaxsched._core.numbers import Real
-from jaxsched._core.shares import Shareable, base_of
+from jaxsched._core.fields.choices import Choice, Flag
+from jaxsched._core.fields.kinds import FieldValue, Kind, OrNone, Wrapper, innermost
+from jaxsched._core.fields.numbers import Real
+from jaxsched._core.fields.shareable import Shareable, base_of
 
-REQUIRED: Any = inspect.Parameter.empty
+REQUIRED = inspect.Parameter.empty  # the default of a field that has none
 
 _T = TypeVar("_T")
 Traced: TypeAlias = Annotated[_T, "traced"]
@@ -20,7 +20,8 @@ Traced: TypeAlias = Annotated[_T, "traced"]
 The formula is then traced once, which matters where it calls other schedules.
 """
 
-# JAX and optax duck-type on the first four; every schedule or config has the others.
+# JAX takes an object with `shape` and `dtype` for an array, and optax one with `init` and `update`
+# for an optimizer. `replace` and `formula` are methods, and `type` names the class in a config.
 _RESERVED = ("shape", "dtype", "init", "update", "replace", "formula", "type")
 
 
@@ -30,16 +31,17 @@ class Field:
 
     name: str
     kind: Kind
-    default: Any
+    default: FieldValue
     positional: bool
-    traced: bool
+    traced: bool  # whether it is annotated `Traced`
     base: str | None  # the field that it may be a share of
 
-    def __get__(self, record: Any, owner: type | None = None) -> Any:
+    def __get__(self, record: Any, owner: type | None = None) -> FieldValue:
         return self if record is None else record._read(self.name)
 
-    def __set__(self, record: Any, value: Any) -> None:
-        setattr(record, self.name, value)  # refused there; it makes `help` list this as a field
+    def __set__(self, record: object, value: object) -> None:
+        # `help` lists only descriptors with `__set__` as data. The record refuses the assignment.
+        setattr(record, self.name, value)
 
     @property
     def __doc__(self) -> str:  # type: ignore[override]
@@ -76,7 +78,7 @@ def declared_fields(cls: type) -> dict[str, Field]:
     return {field.name: field for field in fields}
 
 
-def _required_kind(cls: type, name: str, annotation: Any) -> Kind:
+def _required_kind(cls: type, name: str, annotation: object) -> Kind:
     if name in _RESERVED or name.startswith("_"):
         raise TypeError(f"{cls.__name__}: the field name {name!r} is reserved: rename it.")
     if kind := kind_of(annotation):
@@ -95,7 +97,8 @@ def signature_of(fields: dict[str, Field]) -> inspect.Signature:
     )
 
 
-def kind_of(annotation: Any) -> Kind | None:
+def kind_of(annotation: object) -> Kind | None:
+    """The kind of field that an annotation declares, or None if it declares none."""
     origin, arguments = typing.get_origin(annotation), typing.get_args(annotation)
     if origin is Annotated:
         notes = (note for note in arguments[:0:-1] if isinstance(note, Kind))

@@ -5,23 +5,23 @@ from collections.abc import Iterator, Sequence
 from typing import Annotated, Any, NamedTuple, TypeAlias
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core.errors import BadValue
-from jaxsched._core.exact import as_count, as_position, as_rate, as_signed_count
-from jaxsched._core.kinds import (
-    Kind,
-    Leaves,
-    Wrapper,
-    accept_each,
+from jaxsched._core.arrays import (
+    Array,
+    Number,
+    as_decimal,
+    immutable,
     is_list,
+    is_real,
     is_traced,
     numpy_for,
-    plain,
     stack_leaves,
 )
-from jaxsched._core.position import Array, Number, Position, as_decimal, to_float
+from jaxsched._core.errors import BadValue
+from jaxsched._core.exact.markers import as_count, as_position, as_rate, as_signed_count
+from jaxsched._core.exact.positions import Position, to_float
+from jaxsched._core.fields.kinds import FieldValue, Kind, Leaves, Wrapper, accept_each
 
 LIKE_A_RATIO = "lies between 0 and 1, like a ratio: give a count, such as ratio * total_steps."
 OUT_OF_ORDER = "is not in order: list the steps from first to last."
@@ -47,14 +47,14 @@ class Real(Kind):
         return noun + ("" if self.signed else " above 0" if self.positive else ", 0 or more")
 
     def faults(self, numbers: np.ndarray) -> Iterator[tuple[np.ndarray, str]]:
-        """Each rule, as the numbers that break it and what to say of them."""
+        """For each rule: a mask of the numbers that break it, and the reason to give."""
         yield ~(np.abs(numbers) <= _LARGEST), "is not finite in float32: give a finite number."
         if self.positive:
             yield numbers <= 0, "is not positive: give a number above 0."
         elif not self.signed:
             yield numbers < 0, "is negative: give 0 or more."
 
-    def accept(self, given: Any) -> Any:
+    def accept(self, given: FieldValue) -> FieldValue:
         if isinstance(given, list | tuple) or getattr(given, "shape", ()) != ():
             reason = "is not a single number: to vary a field, use jaxsched.grid or jax.vmap."
             raise BadValue(given, reason, error=TypeError)
@@ -68,7 +68,7 @@ class Real(Kind):
         self._check(np.asarray(number if abs(number) <= _LARGEST else np.inf, np.float64), [number])
         return number
 
-    def column(self, values: Any) -> Leaves:
+    def column(self, values: FieldValue) -> Leaves:
         if isinstance(values, list | tuple) and set(map(type, values)) <= {int, float}:
             values = np.array(values, np.float64)
         if not is_real(values) or values.ndim != 1:
@@ -79,22 +79,22 @@ class Real(Kind):
         self._check(numbers, numbers)
         return self.encode(numbers)
 
-    def _check(self, numbers: np.ndarray, given: Sequence[Any] | np.ndarray) -> None:
+    def _check(self, numbers: np.ndarray, given: Sequence[object] | np.ndarray) -> None:
         for broken, reason in self.faults(numbers):
             if broken.any():
                 culprit = given[int(np.argmax(broken))]
                 raise BadValue(culprit.item() if hasattr(culprit, "item") else culprit, reason)
 
-    def encode(self, value: Any) -> Leaves:
+    def encode(self, value: FieldValue) -> Leaves:
         # Concrete leaves stay float64 on the host, so that x64 may be switched on later.
         return to_float(value) if is_traced(value) else np.float64(value)
 
-    def decode(self, leaves: Leaves) -> Any:
-        return leaves if is_traced(leaves) else plain(as_decimal(leaves))
+    def decode(self, leaves: Leaves) -> FieldValue:
+        return leaves if is_traced(leaves) else immutable(as_decimal(leaves))
 
 
 class Size(Real):
-    """A number that people write whole, such as a model's width."""
+    """A number that people write as an integer, such as a model's width."""
 
 
 class Steps(Real):
@@ -104,17 +104,19 @@ class Steps(Real):
         yield from super().faults(numbers)
         yield (np.abs(numbers) > 0) & (np.abs(numbers) < 1), LIKE_A_RATIO
 
-    def encode(self, value: Any) -> Position:
+    def encode(self, value: FieldValue) -> Position:
         return as_position(value) if is_traced(value) else Position.on_host(value)
 
-    def decode(self, leaves: Position) -> Any:
+    def decode(self, leaves: Position) -> FieldValue:
         if is_traced(leaves):
             return as_signed_count(leaves) if self.signed else as_count(leaves)
         rest = np.asarray(leaves.rest)
-        in_binary = (np.abs(rest) > 1) & (np.frexp(rest)[0] * 2**12 % 1 == 0)  # such as 3 * 2**32
+        # A large count in float32 is read as the decimal that it was probably typed as, such as
+        # 1.5e13. The exception is one with few binary digits, such as 3 * 2**32, which is exact.
+        in_binary = (np.abs(rest) > 1) & (np.frexp(rest)[0] * 2**12 % 1 == 0)
         counts = np.asarray(np.asarray(leaves.whole) + np.where(in_binary, rest, as_decimal(rest)))
         whole = np.all((counts == np.floor(counts)) & (np.abs(counts) < 2**53))
-        return plain(counts.astype(np.int64) if whole else counts)
+        return immutable(counts.astype(np.int64) if whole else counts)
 
 
 class NumberAndLog(NamedTuple):
@@ -129,18 +131,18 @@ class Factor(Real):
     host, loses nothing.
     """
 
-    def encode(self, value: Any) -> NumberAndLog:
+    def encode(self, value: FieldValue) -> NumberAndLog:
         number, xp = super().encode(value), numpy_for(value)
         log = xp.log(xp.where(number == 0, 1, number))
         return NumberAndLog(number, xp.where(number == 0, _LOG_OF_ZERO, log)[()])
 
-    def decode(self, leaves: NumberAndLog) -> Any:
+    def decode(self, leaves: NumberAndLog) -> FieldValue:
         if is_traced(leaves):
             return as_rate(*leaves)
         if np.asarray(leaves.log).dtype == np.float64:
             return super().decode(leaves.number)
         find = np.vectorize(_factor_with_log, otypes=[float])
-        return plain(find(as_decimal(leaves.number), leaves.log))
+        return immutable(find(as_decimal(leaves.number), leaves.log))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -153,7 +155,7 @@ class NumberList(Wrapper):
     def takes(self) -> str:  # type: ignore[override]
         return f"a list{' in order' * self.ordered}, each {self.inner.takes}"
 
-    def accept(self, given: Any) -> Any:
+    def accept(self, given: FieldValue) -> FieldValue:
         array = isinstance(given, np.ndarray | jax.Array)
         if not is_list(given) or (array and given.ndim != 1):
             raise BadValue(given, "is not a list: give a list of numbers.", error=TypeError)
@@ -165,14 +167,14 @@ class NumberList(Wrapper):
             raise BadValue(given, OUT_OF_ORDER)
         return items
 
-    def encode(self, value: Any) -> Leaves:
+    def encode(self, value: FieldValue) -> Leaves:
         return self.inner.column(value)
 
-    def decode(self, leaves: Leaves) -> Any:
+    def decode(self, leaves: Leaves) -> FieldValue:
         numbers = self.inner.decode(leaves)
         return numbers if is_traced(leaves) or numbers.ndim > 1 else tuple(numbers.tolist())
 
-    def column(self, values: Any) -> Leaves:
+    def column(self, values: FieldValue) -> Leaves:
         accepted = [self.accept(value) for value in values]
         if len({len(value) for value in accepted}) > 1:
             raise BadValue(values, "has lists of different lengths: put them in jaxsched.stack.")
@@ -182,15 +184,11 @@ class NumberList(Wrapper):
         return {shape[:-1] for shape in super().batch_shapes(leaves)}
 
 
-def is_real(given: Any) -> bool:
-    """Whether this is an integer or a float, or an array of them. Flags are not."""
-    if isinstance(given, np.generic | np.ndarray | jax.Array):
-        return jnp.issubdtype(given.dtype, jnp.integer) or jnp.issubdtype(given.dtype, jnp.floating)
-    return isinstance(given, int | float) and not isinstance(given, bool)
-
-
 def _factor_with_log(number: float, log: float) -> float:
-    """The shortest decimal that has these float32 leaves. Near 1 only the logarithm tells it."""
+    """The shortest decimal that encodes to these float32 leaves.
+
+    Near 1, the logarithm holds more of its digits than the number itself does.
+    """
     precise = np.exp(np.float64(log))
     for candidate in (number, *(float(f"{precise:.{digits}g}") for digits in range(7, 18))):
         found, wanted = np.array([Factor().encode(candidate), (number, log)], np.float32)
@@ -199,7 +197,8 @@ def _factor_with_log(number: float, log: float) -> float:
     return number
 
 
-# With `Any`, a type checker lets a constructor take "5%", and holds a formula to numbers.
+# A field has one annotation for both the constructor and the formula. The union with `Any` lets the
+# constructor take "5%", while a type checker still treats the field as a number in the formula.
 _Given: TypeAlias = Number | Any
 _GivenList: TypeAlias = jax.Array | Any
 

@@ -1,24 +1,24 @@
 """Naming and changing the fields of nested schedules: `peak_value`, or `schedules.1.peak_value`."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterable, Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxsched._core.batches import batch_size, concatenate
+from jaxsched._core.arrays import PyTree, is_list, is_traced
+from jaxsched._core.batches import as_record, batch_size, concatenate
 from jaxsched._core.building import accept, with_leaves
-from jaxsched._core.children import Child, Children, as_schedule
+from jaxsched._core.children import Child, Children
 from jaxsched._core.errors import BadValue, brief, suggest
-from jaxsched._core.fields import Field
-from jaxsched._core.kinds import FieldPath, Leaves, is_list, is_traced
-from jaxsched._core.numbers import NumberList
+from jaxsched._core.fields.declaring import Field
+from jaxsched._core.fields.kinds import FieldPath, FieldValue, Leaves
+from jaxsched._core.fields.numbers import NumberList
 from jaxsched._core.shares import Share
 from jaxsched._core.structure import (
     BoundField,
     R,
+    RecordBase,
     batch_shape,
     fields_of,
     is_record,
@@ -28,26 +28,25 @@ from jaxsched._core.structure import (
     own_fields,
 )
 
-if TYPE_CHECKING:
-    from jaxsched._core.record import Record
-
 
 class _Match(NamedTuple):
-    name: FieldPath  # as a user writes it: the members of a mixed batch are no part of it
-    places: list[BoundField]  # one, or one in each member
-    lacking: tuple[str, ...] = ()  # the members' classes that have no such field
+    """A field that a name may mean."""
+
+    name: FieldPath  # its full path as a user writes it, which leaves out a mixed batch's members
+    fields: list[BoundField]  # one, or in a mixed batch one for each member
+    lacking: tuple[str, ...] = ()  # the classes in a mixed batch that have no such field
 
 
 def find_fields(
-    record: Record, names: Iterable[str], caller: str, error: type[Exception] = ValueError
+    record: RecordBase, names: Iterable[str], caller: str, error: type[Exception] = ValueError
 ) -> dict[str, list[BoundField]]:
     """The field that each name means; in a mixed batch, that of every member.
 
     A full path wins. Otherwise a name must be the end of exactly one path.
     """
     found = {name: _find(record, name, caller, error) for name in names}
-    claims = sorted((place.path, name) for name in found for place in found[name])
-    for (outer, one), (inner, other) in itertools.pairwise(claims):
+    paths = sorted((bound.path, name) for name in found for bound in found[name])
+    for (outer, one), (inner, other) in itertools.pairwise(paths):
         if inner[: len(outer)] == outer:
             raise error(f"{caller}: {one} and {other} set the same field: keep one.")
     return found
@@ -57,15 +56,15 @@ def split_name(name: str) -> FieldPath:
     return tuple(name.replace("__", ".").split("."))
 
 
-def has_field(record: Record, name: str) -> bool:
+def has_field(record: RecordBase, name: str) -> bool:
     return bool(_matches(record, split_name(name)))
 
 
-def field_names(record: Record) -> list[str]:
-    return [place.field.name for place in nested_fields(record) if not members_of(place.owner)]
+def field_names(record: RecordBase) -> list[str]:
+    return [bound.field.name for bound in nested_fields(record) if not members_of(bound.owner)]
 
 
-def _find(record: Record, name: str, caller: str, error: type[Exception]) -> list[BoundField]:
+def _find(record: RecordBase, name: str, caller: str, error: type[Exception]) -> list[BoundField]:
     if name in fields_of(record) and not members_of(record):
         return [BoundField((name,), record, fields_of(record)[name])]
     found, owner = _matches(record, split_name(name)), type(record).__name__
@@ -81,27 +80,28 @@ def _find(record: Record, name: str, caller: str, error: type[Exception]) -> lis
             f"{caller}: {found[0].lacking[0]} has no field {name!r}."
             " Set it in the classes that have it, and stack the results."
         )
-    return found[0].places
+    return found[0].fields
 
 
 def _matches(
-    record: Any, wanted: FieldPath, name: FieldPath = (), path: FieldPath = ()
+    record: object, wanted: FieldPath, name: FieldPath = (), path: FieldPath = ()
 ) -> list[_Match]:
+    """The fields whose names end in `wanted`. `name` and `path` lead to `record`."""
     if not is_record(record):
         return []
     if members_of(record):
         return _in_every_member(record, wanted, name, path)
     found = []
-    for place in own_fields(record, path):
-        if (*name, place.field.name)[-len(wanted) :] == wanted:
-            found.append(_Match((*name, place.field.name), [place]))
-        for inside, child in place.children.items():
+    for bound in own_fields(record, path):
+        if (*name, bound.field.name)[-len(wanted) :] == wanted:
+            found.append(_Match((*name, bound.field.name), [bound]))
+        for inside, child in bound.children.items():
             found += _matches(child, wanted, name + inside[len(path) :], inside)
     return [match for match in found if match.name == wanted] or found
 
 
 def _in_every_member(
-    mixed: Record, wanted: FieldPath, name: FieldPath, path: FieldPath
+    mixed: RecordBase, wanted: FieldPath, name: FieldPath, path: FieldPath
 ) -> list[_Match]:
     matches: list[_Match] = []
     lacking: list[str] = []
@@ -111,16 +111,17 @@ def _in_every_member(
             return found
         matches += found
         lacking += found[0].lacking if found else [type(member).__name__]
-    everywhere = [place for match in matches for place in match.places]
+    everywhere = [bound for match in matches for bound in match.fields]
     return [_Match(matches[0].name, everywhere, tuple(lacking))] if matches else []
 
 
-def replace(record: R, values: Mapping[str, Any]) -> R:
+def replace(record: R, values: Mapping[str, object]) -> R:
+    """The work behind `Record.replace`."""
     shape, leaves, given = batch_shape(record), {}, {}
     for name, found in find_fields(record, values, "replace", TypeError).items():
         for path, owner, field in found:
             value, label = values[name], type(owner).__name__
-            if shape and (count := _values_for_items(field, value)) is not None:
+            if shape and (count := _count_of_values(field, value)) is not None:
                 if count != shape[0]:
                     raise ValueError(
                         f"{label}: {name}={brief(value)} has {count} values, but the batch has"
@@ -133,8 +134,8 @@ def replace(record: R, values: Mapping[str, Any]) -> R:
     return rebuild(record, leaves, given)
 
 
-def _values_for_items(field: Field, value: Any) -> int | None:
-    """How many values there are, if this is a list of the field's values and not just one."""
+def _count_of_values(field: Field, value: FieldValue) -> int | None:
+    """The length of a list that has a value for each item, and None for a single value."""
     value = value.fraction if isinstance(value, Share) else value
     if not is_list(value) or isinstance(field.kind, Children):
         return None
@@ -143,14 +144,14 @@ def _values_for_items(field: Field, value: Any) -> int | None:
     return len(value)
 
 
-def encode_column(field: Field, values: Any, name: str, owner: str) -> Leaves:
+def encode_column(field: Field, values: FieldValue, name: str, owner: str) -> Leaves:
     """The checked leaves of a field, with a row for each value."""
     try:
         if isinstance(field.kind, Children):
             raise BadValue(values, "varies a whole list: name one field in it, or use stack.")
         if not isinstance(field.kind, Child):
             return field.kind.column(list(values) if isinstance(values, range) else values)
-        children = concatenate(as_schedule(value, owner, name) for value in values)
+        children = concatenate(as_record(value, owner, name) for value in values)
         if batch_size(children) != len(values):
             raise BadValue(values, "holds a batch: list its schedules with unstack(batch).")
         return children
@@ -161,29 +162,30 @@ def encode_column(field: Field, values: Any, name: str, owner: str) -> Leaves:
 def rebuild(
     record: R,
     leaves: Mapping[FieldPath, Leaves],
-    given: Mapping[FieldPath, Any] = {},
+    given: Mapping[FieldPath, FieldValue] = {},
     prefix: FieldPath = (),
     rows: np.ndarray | bool = True,
 ) -> R:
     """A checked copy with the leaves of the fields at these paths replaced."""
 
-    def leads_on(path: FieldPath) -> bool:
+    def contains_a_target(path: FieldPath) -> bool:
         return any(target[: len(path)] == path for target in leaves)
 
-    def rebuilt(path: FieldPath, child: Any) -> Any:
+    def rebuilt(path: FieldPath, child: PyTree) -> PyTree:
         own = rows
         if members_of(record) and not is_traced(which := leaves_of(record)["which"]):
-            own = rows & (np.asarray(which.whole) == int(path[-1]))  # the other rows are filler
-        return rebuild(child, leaves, given, path, own) if leads_on(path) else child
+            # Check only the rows that belong to this member. Its other rows are padding.
+            own = rows & (np.asarray(which.whole) == int(path[-1]))
+        return rebuild(child, leaves, given, path, own) if contains_a_target(path) else child
 
     new = {}
-    for place in own_fields(record, prefix):
-        if place.path in leaves:
-            new[place.field.name] = leaves[place.path]
-        elif leads_on(place.path):
-            children = list(itertools.starmap(rebuilt, place.children.items()))
-            kind = place.field.kind
-            new[place.field.name] = kind.encode(
+    for bound in own_fields(record, prefix):
+        if bound.path in leaves:
+            new[bound.field.name] = leaves[bound.path]
+        elif contains_a_target(bound.path):
+            children = list(itertools.starmap(rebuilt, bound.children.items()))
+            kind = bound.field.kind
+            new[bound.field.name] = kind.encode(
                 children if isinstance(kind, Children) else children[0]
             )
     typed = {path[-1]: value for path, value in given.items() if path[:-1] == prefix}

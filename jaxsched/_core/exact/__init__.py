@@ -1,0 +1,1 @@
+"""Arithmetic on steps, counts and rates that stays exact in float32."""

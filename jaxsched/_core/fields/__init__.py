@@ -1,0 +1,1 @@
+"""The kinds of field that a schedule can declare."""
