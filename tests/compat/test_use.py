@@ -129,9 +129,9 @@ def test_cycles_may_add_up_to_more_than_int32(traced):
     np.testing.assert_allclose(schedule([0, 2e9 + 1, 5e9]), [1, 2, 1.5], rtol=1e-6)
 
 
-def test_a_traced_bfloat16_value_is_divided_in_float32():
-    first = jax.jit(lambda peak: compat.cosine_onecycle_schedule(10, peak, div_factor=3)(0))
-    np.testing.assert_allclose(first(jnp.bfloat16(1)), 1 / 3, rtol=1e-6)
+def test_traced_integer_values_are_multiplied_without_overflow():
+    scaled = jax.jit(lambda value: compat.piecewise_constant_schedule(value, {1: value})(1))
+    assert scaled(jnp.int32(2**20)) == 2.0**40
 
 
 def test_traced_int32_counts_mix_with_larger_ones():
