@@ -130,7 +130,7 @@ def test_cycles_may_add_up_to_more_than_int32(traced):
 
 
 def test_traced_integer_values_are_multiplied_without_overflow():
-    scaled = jax.jit(lambda value: compat.piecewise_constant_schedule(value, {1: value})(1))
+    scaled = jax.jit(lambda value: compat.cosine_decay_schedule(value, 10, alpha=value)(10))
     assert scaled(jnp.int32(2**20)) == 2.0**40
 
 
