@@ -61,7 +61,7 @@ from jaxsched._core import (
     resolve,
 )
 from jaxsched._logs import Log, read_log
-from jaxsched._report import check, describe, plot
+from jaxsched._report import Finding, check, describe, plot
 from jaxsched._running import load_results, study, sweep
 from jaxsched._training import (
     DecayByTokens,
@@ -95,6 +95,7 @@ __all__ = [
     "Cyclic",
     "DecayByTokens",
     "ExponentialDecay",
+    "Finding",
     "InverseSqrt",
     "Join",
     "Log",

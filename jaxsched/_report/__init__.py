@@ -1,19 +1,25 @@
-"""Seeing a schedule before running it: `describe`, `check` and `plot`."""
+"""Seeing a schedule before running it: `describe`, `check`, `plot` and the view in a notebook.
 
-from jaxsched._report.arguments import as_concrete_schedule, as_total_steps
-from jaxsched._report.axes import add_legend, axes_for, colours_for, literal
-from jaxsched._report.check import check
-from jaxsched._report.describe import describe
+They build on three modules. `survey` samples a run's values, `segments` divides the samples into
+the phases that a reader sees, and `extent` says what the schedule does beyond any one run.
+"""
+
+from jaxsched._report import wording
+from jaxsched._report.checking import check
+from jaxsched._report.describing import describe
 from jaxsched._report.extent import Extent
-from jaxsched._report.finding import Finding
-from jaxsched._report.logged import LoggedRates
-from jaxsched._report.plot import plot
-from jaxsched._report.probing import values_at, whole_stages
+from jaxsched._report.figures import add_legend, axes_for, colours_for, literal
+from jaxsched._report.findings import Finding, FindingKind
+from jaxsched._report.log_checks import LoggedRates
+from jaxsched._report.plotting import plot
+from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
+from jaxsched._report.survey import values_at, whole_stages
 from jaxsched._report.wording import labelled_runs
 
 __all__ = [
     "Extent",
     "Finding",
+    "FindingKind",
     "LoggedRates",
     "add_legend",
     "as_concrete_schedule",
@@ -27,4 +33,5 @@ __all__ = [
     "plot",
     "values_at",
     "whole_stages",
+    "wording",
 ]

@@ -1,38 +1,42 @@
-"""How a schedule shows itself in a notebook: its call and a small SVG, without matplotlib."""
+"""A schedule in a notebook: its `repr` and a small SVG picture, drawn without matplotlib."""
 
 import html
+import itertools
 
 import numpy as np
 
 from jaxsched._batches import take
 from jaxsched._core import Schedule, batch_size
 from jaxsched._report import wording
-from jaxsched._report.arguments import as_concrete_schedule
 from jaxsched._report.extent import Extent
-from jaxsched._report.survey import Survey
+from jaxsched._report.report_arguments import as_concrete_schedule
+from jaxsched._report.survey import Survey, range_including_zero
 
 _COLOURS = ("#1f77b4", "#ff7f0e", "#2ca02c", "#d62728", "#9467bd", "#8c564b", "#e377c2", "#17becf")
-_LEFT, _TOP, _WIDTH, _HEIGHT = 70, 8, 320, 90
+_LEFT, _TOP, _WIDTH, _HEIGHT = 70, 8, 320, 90  # the area of the curves, in pixels
 
 
 def as_html(schedule: Schedule) -> str | None:
-    """None, which leaves the plain `repr`, for whatever has no values to draw."""
+    """The HTML for `Schedule._repr_html_`, which imports this module by its name.
+
+    It is None if the schedule cannot be evaluated. The notebook then shows the plain `repr`.
+    """
     try:
         picture = _picture(as_concrete_schedule(schedule, "display"))
-    except Exception:  # gradients, tracers, placeholders, a formula that is still being written
+    except Exception:  # the leaves may be tracers, shapes or gradients, or a user's formula fails
         return None
     call = html.escape(repr(schedule))
     return f'<div><code style="white-space:pre-wrap">{call}</code><br/>{picture}</div>'
 
 
 def _picture(schedule: Schedule) -> str:
+    """An SVG of the schedule. Of a large batch it shows one schedule for each colour."""
     size = batch_size(schedule)
     rows = np.unique(np.linspace(0, (size or 1) - 1, len(_COLOURS)).round().astype(int))
     shown = [take(schedule, row) for row in rows] if size else [schedule]
     total_steps = max(Extent.of(one).shown_steps for one in shown)
-    lines = [Survey.of(one, total_steps + 1).thinned(_WIDTH // 2) for one in shown]
-    everything = np.concatenate([values for _, values in lines])
-    low, high = (float(f.reduce(everything, initial=0)) for f in (np.fmin, np.fmax))
+    lines = [Survey.of(one, total_steps + 1).points_to_draw(_WIDTH // 2) for one in shown]
+    low, high = range_including_zero(np.concatenate([values for _, values in lines]))
 
     bottom, right = _TOP + _HEIGHT, _LEFT + _WIDTH
     parts = [f'<path d="M{_LEFT - 3} {_TOP}V{bottom + 3}H{right}" fill="none" stroke="#888"/>']
@@ -54,10 +58,10 @@ def _picture(schedule: Schedule) -> str:
 
 
 def _path(x: np.ndarray, y: np.ndarray) -> str:
-    """A line that breaks off where the values are not finite."""
-    commands = np.where(np.isnan(np.append(np.nan, y[:-1])), "M", "L")
-    points = zip(commands, x, y, strict=True)
-    moves = [f"{command}{a:.1f} {b:.1f}" for command, a, b in points if not np.isnan(b)]
-    return "".join(
-        move for move, before in zip(moves, ["", *moves], strict=False) if move != before
-    )
+    """The SVG commands for a line through the points, with a gap wherever `y` is NaN."""
+    follows_a_gap = np.isnan(np.append(np.nan, y[:-1]))
+    letters = np.where(follows_a_gap, "M", "L")  # "move to" and "line to"
+    points = zip(letters, x, y, strict=True)
+    commands = [f"{letter}{a:.1f} {b:.1f}" for letter, a, b in points if not np.isnan(b)]
+    # Neighbouring points often round to the same command, which is written once.
+    return "".join(command for command, _ in itertools.groupby(commands))

@@ -238,6 +238,13 @@ def test_accepting_a_finding_leaves_the_others():
         js.check(COSINE, accept="jumps")
 
 
+def test_accepted_nans_still_stop_the_checks_on_length():
+    def with_a_gap(step):
+        return jnp.where(step == 500, jnp.nan, COSINE(step))
+
+    assert js.check(with_a_gap, 2000, accept="not-finite") == []
+
+
 def test_plain_functions():
     assert js.check(optax.warmup_cosine_decay_schedule(0, 1, 100, 10**9), 1e9) == []
     assert js.check(optax.exponential_decay(1, 100, 0.5, end_value=0.01), 300) == []

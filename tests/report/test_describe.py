@@ -36,6 +36,11 @@ def test_nested_combinators():
     ]
 
 
+def test_a_row_does_not_end_on_a_small_jump_back_up():
+    schedule = js.Join([FALL, js.Constant(0.6)], boundaries=[10])
+    assert rows(schedule, 20)[0] == "0 to 10 | decay | linear | 1 | 0.55"
+
+
 def test_counts_in_tokens_become_steps():
     tokens = COSINE.replace(warmup_steps=1e10, total_steps=1e13)
     assert rows(js.ByExamples(tokens, batch_sizes=[2e6, 4e6], boundaries=[1000])) == [
@@ -109,6 +114,7 @@ def test_the_summed_rate_of_a_short_run_is_exact():
         (js.WarmupConstant(peak_value=1, warmup_steps=50), 100),
         (js.Piecewise(init_value=1, boundaries=[30], values=[0.5]), 40),
         (js.ExponentialDecay(peak_value=1, decay_steps=1000, decay_rate=0.5), 4000),
+        (js.Repeat(FALL, period_steps=5000), 25_000),
         (js.Constant(1), 1000),
     ],
 )
@@ -132,6 +138,13 @@ def test_the_chart_shows_a_brief_spike():
     assert chart.isascii()
     assert max(map(len, chart.splitlines())) == 40
     assert chart.splitlines()[0].count("*") == 1
+
+
+def test_the_chart_puts_the_highest_and_lowest_values_at_its_edges():
+    stairs = js.Piecewise(init_value=1, boundaries=[50], values=[0])
+    top, *_, bottom, _axis, _labels = js.describe(stairs, 100).chart(23).splitlines()
+    assert top.startswith("1 |" + "\N{BRAILLE PATTERN DOTS-14}" * 9)
+    assert bottom.endswith("\N{BRAILLE PATTERN DOTS-78}" * 9)
 
 
 def test_a_schedule_of_a_mixed_batch_and_one_that_went_through_jit():

@@ -96,6 +96,13 @@ def test_a_schedule_in_epochs_that_is_stepped_at_each_update():
     assert "stepped 391 times" in " ".join(found)
 
 
+@pytest.mark.parametrize(("restarts", "cause"), [(10, "as at a resume"), (11, "No usual cause")])
+def test_up_to_ten_restarts_are_found(restarts, cause):
+    steps = np.arange(10, 400 * (restarts + 1), 20)
+    (message,) = messages(log_of(steps, cosine(steps % 400)))
+    assert cause in message
+
+
 def test_a_log_that_begins_at_the_resume():
     steps = np.arange(9010, 12_000, 10)
     (message,) = messages(log_of(steps, cosine(steps - 9000)))

@@ -21,6 +21,11 @@ def test_a_schedule_shows_its_call_and_a_picture(monkeypatch):
     assert (call, len(lines), labels) == (repr(COSINE), 1, ["0.5", "0", "1,000 steps"])
 
 
+def test_a_fall_goes_from_the_top_left_to_the_bottom_right():
+    _, (line,), _ = parts(js.Ramp(init_value=1, end_value=0, steps=2))
+    assert line == "M70.0 8.0L230.0 53.0L390.0 98.0"  # in SVG, y grows downwards
+
+
 def test_markup_in_the_call_stays_text_and_gaps_stay_gaps():
     schedule = js.Clip(lambda step: jnp.where(abs(step - 500) < 100, jnp.nan, 1))
     call, (line,), _ = parts(schedule)

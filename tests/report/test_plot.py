@@ -31,6 +31,13 @@ def test_a_line_holds_the_schedules_values():
     np.testing.assert_array_equal(values, COSINE(steps))
 
 
+def test_a_log_axis_leaves_out_the_last_steps_of_a_decay_to_zero():
+    bottom, top = js.plot(COSINE.replace(total_steps=1e6), log=True).get_ylim()
+    at_99_percent = (1 + np.cos(0.99 * np.pi)) / 2
+    assert at_99_percent / 10 < bottom < at_99_percent
+    assert 1 < top < 2
+
+
 def test_a_long_run_keeps_its_warmup_and_its_jumps():
     spike = js.Piecewise(init_value=1, boundaries=[123_456_789, 123_456_790], values=[3, 1])
     steps, values = js.plot(COSINE.replace(total_steps=1e9) * spike).lines[0].get_data()

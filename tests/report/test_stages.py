@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jaxsched._core.stages import HOLD
-from jaxsched._report.probing import values_at, whole_stages
+from jaxsched._report.survey import values_at, whole_stages
 from tests.catalogue.cases import CASES
 
 

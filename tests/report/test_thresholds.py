@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import pytest
 
 import jaxsched as js
-from jaxsched._report.finding import FindingKind
+from jaxsched._report import FindingKind
 
 
 def line(*points):

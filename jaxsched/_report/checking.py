@@ -1,0 +1,137 @@
+"""`check`: its arguments, and the order in which the checks run.
+
+The checks themselves are in `value_checks`, `length_checks` and `log_checks`.
+"""
+
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator
+from typing import get_args
+
+import numpy as np
+
+from jaxsched._core import Schedule, ScheduleLike, batch_size, brief, suggest
+from jaxsched._files import PathLike
+from jaxsched._logs import Log, read_log
+from jaxsched._report.extent import Extent
+from jaxsched._report.findings import Finding, FindingKind
+from jaxsched._report.length_checks import ends_early, first_epoch_at_zero, idles, short_cycles
+from jaxsched._report.log_checks import log_mismatch
+from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
+from jaxsched._report.segments import find_segments
+from jaxsched._report.survey import Survey
+from jaxsched._report.value_checks import above_the_peak, invalid_values, unexpected_jumps
+from jaxsched._report.wording import labelled_runs
+
+
+def check(
+    schedule: ScheduleLike,
+    total_steps: float | None = None,
+    *,
+    log: Log | PathLike | None = None,
+    accept: FindingKind | Iterable[FindingKind] = (),
+) -> list[Finding]:
+    """The likely mistakes in a run of `total_steps`, each with `.kind`, `.steps` and `.message`.
+
+    It reports:
+
+    - a run that ends before the peak, or before the end of the decay;
+    - a run that spends many of its steps at zero or at a floor;
+    - a ratio given as a rate, such as `end_value=0.1` beside `peak_value=3e-4`;
+    - a number of epochs given as a number of steps;
+    - a jump that looks unintended, and a value that is negative or not finite.
+
+    If a value is negative, not finite or far above the peak, `check` reports that and skips the
+    checks on length. Fix the value, and check again.
+
+    Args:
+        schedule: a schedule, a function of the step, or a batch, of which every item is checked.
+        total_steps: the length of the run. By default it is the length that the schedule states,
+            in a `total_steps` field or a `Cooldown`, even inside a combinator such as `2 * cosine`.
+            If there is none, the checks on length are skipped.
+        log: the log of a run, from `read_log` or as a path. Its rates must be the schedule's.
+        accept: the kinds of finding that are intended. They are left out of the result.
+
+    >>> schedule = js.WarmupCosine(peak_value=3e-4, warmup_steps=100, total_steps=900)
+    >>> js.check(schedule, total_steps=900)
+    []
+    >>> [(finding.kind, finding.steps) for finding in js.check(schedule, total_steps=1000)]
+    [('over-early', (900, 999))]
+    >>> js.check(schedule, total_steps=1000, accept="over-early")
+    []
+    """
+    schedule = as_concrete_schedule(schedule, "check")
+    total_steps = as_total_steps(total_steps, "check")
+    log = None if log is None else _as_log_with_rates(log)
+    accepted = _as_kinds(accept)
+    if not batch_size(schedule):
+        return _check_one(schedule, total_steps, log, accepted)
+    return [
+        dataclasses.replace(finding, message=f"{label}: {finding.message}")
+        for label, one in labelled_runs(schedule)
+        for finding in _check_one(one, total_steps, log, accepted)
+    ]
+
+
+def _as_log_with_rates(given: object) -> Log:
+    if isinstance(given, str | os.PathLike):
+        return read_log(given, loss=False)
+    if not isinstance(given, Log):
+        raise TypeError(f"check: log={brief(given)} is neither a path nor a result of read_log.")
+    if not len(given.rates):
+        raise ValueError(f"check: {given.source} has no rates. Name them: read_log(rate=...).")
+    return given
+
+
+def _as_kinds(given: str | Iterable[str]) -> list[str]:
+    kinds = list(given) if isinstance(given, Iterable) and not isinstance(given, str) else [given]
+    known = get_args(FindingKind)
+    for kind in kinds:
+        if kind not in known:
+            raise ValueError(f"check: {brief(kind)} is no kind of finding. {suggest(kind, known)}")
+    return kinds
+
+
+def _check_one(
+    schedule: Schedule, total_steps: int | None, log: Log | None, accepted: list[str]
+) -> list[Finding]:
+    """The findings of a single schedule, in the order of their steps."""
+    extent = Extent.of(schedule)
+    # The step at which a `Ramp` comes down is not stated as the run's length, and another factor
+    # may go on after it. So the schedule is not held to it, and later values are checked too.
+    run_length = total_steps or (extent.own_steps if extent.states_its_length else None)
+    survey = Survey.of(schedule, run_length or max(extent.shown_steps, extent.last_boundary))
+    findings = [
+        *_values_then_lengths(survey, extent, accepted, knows_length=run_length is not None),
+        *unexpected_jumps(survey),
+        *(log_mismatch(schedule, log) if log else ()),
+    ]
+    return sorted(_without(accepted, findings), key=lambda finding: finding.steps)
+
+
+def _values_then_lengths(
+    survey: Survey, extent: Extent, accepted: list[str], *, knows_length: bool
+) -> Iterator[Finding]:
+    """The findings on wrong values or, if there are none, the findings on length.
+
+    The checks on length look for the peak and the floor, which wrong values would misplace.
+    """
+    invalid = _without(accepted, invalid_values(survey))
+    if invalid or np.isnan(survey.values).any():  # NaNs stop the checks even if they are accepted
+        yield from invalid
+        return
+    segments = find_segments(survey)
+    if too_high := _without(accepted, above_the_peak(survey, segments)):
+        yield from too_high
+        return
+    zero_start = list(first_epoch_at_zero(survey))
+    yield from zero_start
+    if knows_length:
+        after_zero_start = zero_start[0].steps[1] + 1 if zero_start else 0
+        yield from ends_early(survey, extent, segments)
+        yield from idles(survey, extent, segments, after_zero_start)
+        yield from short_cycles(survey, segments)
+
+
+def _without(kinds: list[str], findings: Iterable[Finding]) -> list[Finding]:
+    return [finding for finding in findings if finding.kind not in kinds]
