@@ -111,6 +111,22 @@ twice: {type: Arithmetic, operation: add, left: *ramp, right: *ramp}
     )
 
 
+@pytest.mark.parametrize("source", ["lr=0.5/a.json", "~/lr=0.5/a.json"])
+def test_a_file_may_have_an_equals_sign_in_its_path(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    Path("lr=0.5").mkdir()
+    js.save(js.Constant(0.5), source)
+    assert run(f"values {source} --total-steps 1").stdout == "step,value\n0,0.5\n"
+
+
+def test_an_interrupted_check_does_not_pass(monkeypatch):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(js, "check", interrupt)
+    assert run("check schedule.yaml").exit_code == 130
+
+
 def test_plot_takes_classes_with_settings():
     line = "plot schedule.yaml Constant value=1e-4 Constant value=2e-4 -o all.svg"
     with plt.rc_context({"svg.fonttype": "none"}):

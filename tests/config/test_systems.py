@@ -65,7 +65,16 @@ def test_flaws_elsewhere_in_the_file_do_not_matter(loaded):
     assert loaded(text, "groups[0].rate") == loaded(text, "groups.0.rate") == js.Constant(1)
 
 
-@pytest.mark.parametrize("entry", ["base", "{optimizer: adam}", "{/rates@optimizer.schedule: wsd}"])
+@pytest.mark.parametrize(
+    "entry",
+    [
+        "base",
+        "{optimizer: adam}",
+        "{/rates@optimizer.schedule: wsd}",
+        "{experiment: long}",
+        "{extras@_global_: long}",
+    ],
+)
 def test_files_that_hydra_would_merge_in_are_named(loaded, entry):
     with pytest.warns(UserWarning, match="--cfg job"):
         loaded(HYDRA.replace("_self_", entry), "optimizer.schedule")
@@ -90,6 +99,7 @@ def test_files_that_hydra_would_merge_in_are_named(loaded, entry):
         ("rate: {_target_: jaxsched.load, path: x}", "not a known schedule"),
         ("rate: {_target_: jaxsched.Constant, _partial_: true}", "_partial_"),
         ("rate: {_target_: jaxsched.Constant, _args_: [1], value: 2}", "_args_"),
+        ("rate: {_target_: jaxsched.Constant, _args_: [1, 2]}", "_args_"),
         ("rate: {type: wsd}", "Did you mean 'WarmupStableDecay'"),
         ("rate: {type: constant, lr: 1}", "Did you mean 'value'"),
         ("rate: {type: warmup_cosine, lr: 1}", "Did you mean 'peak_value'"),

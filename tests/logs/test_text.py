@@ -60,6 +60,20 @@ def test_one_run_in_many_forms(read, content):
     assert log.steps.dtype == log.rate_steps.dtype == np.int64
 
 
+def test_between_semicolons_a_comma_is_a_decimal_mark(read):
+    assert lists(read("step;loss\n500;3,125\n1.000;2,498\n")) == (
+        [500, 1000],
+        [3.125, 2.498],
+        [],
+        [],
+    )
+
+
+def test_a_run_may_resume_in_an_earlier_epoch(read):
+    log = read("epoch,step,loss\n0,1,9\n0,2,8\n1,3,7\n0,2,3\n1,3,2\n")
+    assert lists(log) == ([1, 2, 3], [9, 3, 2], [], [])
+
+
 def test_transformers_summary_is_no_loss(read):
     history = [*RECORDS, {"step": 1500, "train_loss": 2.7, "train_runtime": 9.5}]
     assert lists(read(json.dumps({"log_history": history}, indent=2), "state.json")) == RUN
@@ -109,6 +123,7 @@ def test_tensorboards_export(read):
         "test/loss,train/loss",
         "loss,z_loss,loss_scale",
         "val_loss_epoch,val_loss_step",
+        "validation/evaluation_loss_vs_iterations,validation/epoch_loss",
         "learning/loss,learning/moe_lb_loss",
         "lm loss validation,lm loss validation vs samples,lm loss validation ppl,lm loss",
     ],
