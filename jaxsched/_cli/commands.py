@@ -270,13 +270,19 @@ def _ranking_row(
         warnings.warn(f"{name}: {warning.message}", stacklevel=1)
     with warnings.catch_warnings(action="ignore"):  # they would repeat those of `predict`
         low, high = law.interval(schedule, total_steps)
-    length = float(length_of(schedule).updates)
-    if math.isfinite(length) and length != total_steps:
-        wording = "its total_steps is" if hasattr(schedule, "total_steps") else "it ends at step"
-        name += f" ({wording} {length:,.0f})"
+    name += _note_on_length(schedule, total_steps)
     if reasons := risks(law, schedule, total_steps):
         name += f" (may diverge: {' and '.join(reasons)} than any that trained)"
     return loss, f"{loss:>10.4f}  {low:>8.4f} to {high:<8.4f}  {name}"
+
+
+def _note_on_length(schedule: jaxsched.Schedule, total_steps: int) -> str:
+    """A note for the ranking if the schedule ends before or after the run does, or else nothing."""
+    length = float(length_of(schedule).updates)
+    if not math.isfinite(length) or length == total_steps:
+        return ""
+    wording = "its total_steps is" if hasattr(schedule, "total_steps") else "it ends at step"
+    return f" ({wording} {length:,.0f})"
 
 
 def _prepare_to_draw(output: str) -> None:

@@ -30,6 +30,7 @@ def write_whole(path: Path, content: bytes) -> None:
     The content goes into a hidden draft in the same folder, which is then renamed. The file keeps
     its permissions. If `path` is a symbolic link, the link stays and its target is replaced.
     """
+    # boltons' `atomic_save` replaces a link, and leaves its draft behind when the disk is full.
     target = path.resolve()
     while target.parent.is_dir():
         draft = target.with_name(f".{uuid.uuid4().hex}.part")
