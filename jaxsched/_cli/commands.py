@@ -10,7 +10,7 @@ import textwrap
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, cast
+from typing import TYPE_CHECKING, cast
 
 import click
 import numpy as np
@@ -20,7 +20,7 @@ from jaxsched._config import read_schedule, read_settings, split_at_sources
 from jaxsched._convert import Framework
 from jaxsched._core import length_of
 from jaxsched._files import as_path, format_data, read_number
-from jaxsched._report import Finding
+from jaxsched._report import Finding, FindingKind
 from jaxsched.forecast import Law, fit
 from jaxsched.forecast._law import risks
 
@@ -106,7 +106,7 @@ def check(
     log: str | None,
     rate: str | None,
     step: str | None,
-    accept: tuple[Any, ...],
+    accept: tuple[FindingKind, ...],  # `jaxsched.check` refuses any other text
 ) -> None:
     """Look for mistakes. The exit status is 1 if there are findings."""
     if log is None and (rate or step):

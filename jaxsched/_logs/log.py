@@ -29,7 +29,7 @@ class Log:
 
     Steps ascend and never repeat. If the log has no losses or no rates, those arrays are empty.
 
-    Attributes:
+    Args:
         steps: the steps at which the loss was logged.
         losses: the loss at each of `steps`.
         rate_steps: the steps at which the learning rate was logged.
