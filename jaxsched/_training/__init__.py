@@ -1,22 +1,27 @@
-"""An optimizer wrapper whose state holds the schedule, the clock and the applied rate."""
+"""An optimizer wrapper whose state holds the schedules, the clock and the applied values.
 
-from jaxsched._training.changes import reschedule, resume
+Start with `run.py`: a `Run` is the decoded state, and everything here works on one. Only the
+`stored` package knows how a run is laid out in the state's arrays.
+"""
+
 from jaxsched._training.clocks import DecayByTokens
 from jaxsched._training.optimizer import scheduled
-from jaxsched._training.restoring import template
-from jaxsched._training.state import ScheduledState, is_state, unwrapped
-from jaxsched._training.steering import cool_down, set_progress
-from jaxsched._training.tracking import (
-    consume,
+from jaxsched._training.queries import (
+    Progress,
     hyperparameters,
     in_force,
     learning_rate,
     learning_rates,
     progress,
 )
+from jaxsched._training.resuming import reschedule, resume
+from jaxsched._training.state import ScheduledState, is_state
+from jaxsched._training.steering import consume, cool_down, set_progress
+from jaxsched._training.stored import template
 
 __all__ = [
     "DecayByTokens",
+    "Progress",
     "ScheduledState",
     "consume",
     "cool_down",
@@ -31,5 +36,4 @@ __all__ = [
     "scheduled",
     "set_progress",
     "template",
-    "unwrapped",
 ]

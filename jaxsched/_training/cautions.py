@@ -1,55 +1,90 @@
-"""What a user who changes a run's schedule probably does not mean."""
+"""What `reschedule` and `resume` point out: likely mistakes, and differences from a checkpoint.
+
+Each `about_...` function yields sentences for one warning or error. No run may be traced.
+"""
 
 import math
-from collections.abc import Collection, Hashable, Iterable, Iterator
+from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
+
+import jax
+import numpy as np
 
 from jaxsched._catalogue import Cooldown
-from jaxsched._core import HOLD, Position, call_schedule, stages_of
-from jaxsched._training import clocks
+from jaxsched._core import (
+    HOLD,
+    BoundField,
+    Position,
+    Schedule,
+    brief,
+    call_schedule,
+    is_record,
+    length_of,
+    own_fields,
+    stages_of,
+    without_derived,
+)
+from jaxsched._training.clocks import DECAY_BY_TOKENS
 from jaxsched._training.groups import UNLABELLED
-from jaxsched._training.run import Run, upcoming
-from jaxsched._training.slots import RATE, Slot, is_rate
+from jaxsched._training.run import RATE, Run, is_rate
 
-_JUMP = 0.01  # relative
+_JUMP = 0.01  # a value jumps if it changes by more than this fraction
+_LONGEST_LIST_SHOWN = 6  # `brief` cuts a longer list short, which could hide the difference
 
 
-def of_group(label: Hashable, notes: Iterable[str]) -> list[str]:
+def in_group(label: Hashable, notes: Iterable[str]) -> list[str]:
     return [note if label == UNLABELLED else f"In group {label!r}, {note}" for note in notes]
 
 
 def about_a_change(old: Run, new: Run) -> Iterator[str]:
-    yield from _jumps(old, new)
-    before, after = (clocks.span_of(run.slots[RATE].uncooled) for run in (old, new))
-    if after is None or (before and _number(before.total) == _number(after.total)):
+    """Values that would jump, and a new `total_steps` at which the run would not end."""
+    yield from _about_jumps(old, new)
+    before, after = (length_of(run.arguments[RATE].uncooled).span for run in (old, new))
+    if after is None or (before and _as_float(before.total) == _as_float(after.total)):
         return
-    if new.counters.clock == clocks.DECAY_BY_TOKENS:
+    if new.clock.kind == DECAY_BY_TOKENS:
         yield (
             "under DecayByTokens the run still ends at total_tokens, whatever total_steps is."
             " To end it sooner or later, use cool_down, or build the optimizer with another budget."
         )
-    elif _number(after.total) < _number(after.warmup):
+    elif _as_float(after.total) < _as_float(after.warmup):
         yield (
-            f"total_steps={_number(after.total):.10g} is inside the warmup, which will finish"
+            f"total_steps={_as_float(after.total):.10g} is inside the warmup, which will finish"
             " first. To cool down from the present rate, use cool_down."
         )
 
 
-def left_out(run: Run, given: Collection[str]) -> Iterator[str]:
-    """An optimizer with two rates, of which only one has changed."""
-    cooling = run.slots[RATE].cooling
-    unheld = () if cooling and cooling.active else run.unheld  # they follow a cooldown
-    for name in (*run.slots, *unheld) if any(map(is_rate, given)) else ():
-        if is_rate(name) and name not in given:
+def _about_jumps(old: Run, new: Run) -> Iterator[str]:
+    old_upcoming, new_upcoming = old.upcoming(), new.upcoming()
+    for name in old.arguments:
+        if name not in new.arguments:
+            continue
+        before, after = float(old_upcoming[name].value), float(new_upcoming[name].value)
+        if math.isnan(before):  # a plain function, of which the state has only the last value
+            before = float(old.arguments[name].value)
+        if not math.isnan(before + after) and not math.isclose(before, after, rel_tol=_JUMP):
+            yield (
+                f"{name} jumps from {before:.4g} to {after:.4g} at step {old.clock.steps}."
+                " Schedules count from the start of the run, not from now: give one that meets"
+                " the old value there, or move the clock with set_progress."
+            )
+
+
+def about_rates_left_out(run: Run, changed: Collection[str]) -> Iterator[str]:
+    """An optimizer that has several learning rates, of which only some were changed."""
+    if not any(map(is_rate, changed)):
+        return
+    names = list(run.arguments)
+    if not run.arguments[RATE].active_cooldown:  # external rates do follow a cooldown
+        names += run.external_values
+    for name in names:
+        if is_rate(name) and name not in changed:
             yield f"{name} stays as it is. To cool all rates down, use cool_down."
 
 
-def already_over(run: Run) -> Iterator[str]:
-    slot = run.slots[RATE]
-    position = clocks.position(int(run.counters.clock), run.counters, slot)
-    now, end = _number(position), _end_of(slot, position)
-    if slot.cooling and slot.cooling.active and slot.cooling.in_tokens:
-        done = float(run.counters.tokens.beyond(slot.cooling.start_tokens))
-        end = now if done >= _number(slot.cooling.steps) else None
+def about_a_finished_run(run: Run) -> Iterator[str]:
+    """A clock that has reached the end of the learning rate's schedule."""
+    position = run.position()
+    now, end = _as_float(position), _end_of(run, position)
     if end is not None and now >= end > 0:
         yield (
             f"the run is already over: its clock is at {now:,.0f}, and its schedule ends at"
@@ -58,32 +93,85 @@ def already_over(run: Run) -> Iterator[str]:
         )
 
 
-def _end_of(slot: Slot, position: Position) -> float | None:
-    if slot.cooling and slot.cooling.active:
-        return _number(slot.cooling.start) + _number(slot.cooling.steps)
-    if isinstance(slot.uncooled, Cooldown):
-        return float(slot.uncooled.start_step + slot.uncooled.steps)
-    if span := clocks.span_of(slot.uncooled):
-        return max(map(_number, span))
-    last = stages_of(slot.uncooled)[-1]  # without a set length, a schedule ends if it rests at 0
-    if last.curve in (HOLD, None) and call_schedule(slot.uncooled, position) == 0:
+def _end_of(run: Run, now: Position) -> float | None:
+    """The position at which the learning rate in force ends, or None if that is not known."""
+    schedule, cooldown = run.arguments[RATE].uncooled, run.arguments[RATE].active_cooldown
+    if cooldown and cooldown.in_tokens:  # its end is a count of tokens, which has no fixed position
+        elapsed = float(run.clock.tokens.beyond(cooldown.start_tokens))
+        return _as_float(now) if elapsed >= _as_float(cooldown.length) else None
+    if cooldown:
+        return _as_float(cooldown.start) + _as_float(cooldown.length)
+    if isinstance(schedule, Cooldown):
+        return float(schedule.start_step + schedule.steps)
+    if span := length_of(schedule).span:
+        return max(_as_float(span.warmup), _as_float(span.total))
+    # A schedule without `total_steps` has ended if it has come to rest at 0.
+    last = stages_of(schedule)[-1]
+    if last.curve in (HOLD, None) and call_schedule(schedule, now) == 0:
         return last.start
     return None
 
 
-def _jumps(old: Run, new: Run) -> Iterator[str]:
-    before_all, after_all = upcoming(old), upcoming(new)
-    for name in filter(new.slots.__contains__, old.slots):
-        before, after = float(before_all[name].value), float(after_all[name].value)
-        if math.isnan(before):  # a plain function, of which the state has only the last value
-            before = float(old.slots[name].value)
-        if not math.isnan(before + after) and not math.isclose(before, after, rel_tol=_JUMP):
-            yield (
-                f"{name} jumps from {before:.4g} to {after:.4g} at step {old.counters.steps}."
-                " Schedules count from the start of the run, not from now: give one that meets"
-                " the old value there, or move the clock with set_progress."
-            )
-
-
-def _number(position: Position) -> float:
+def _as_float(position: Position) -> float:
     return int(position.whole) + float(position.rest)
+
+
+def about_differences(run: Run, given: Mapping[str, Schedule]) -> Iterator[str]:
+    """Each way in which the given schedules differ from those that the run was configured with."""
+    for name in run.arguments:
+        if name not in given:
+            yield f"{name}: scheduled in the checkpoint, not now"
+    for name, schedule in given.items():
+        if name in run.arguments:
+            yield from _differences(run.arguments[name].configured, schedule, name)
+        else:
+            yield f"{name}: not scheduled in the checkpoint, but now"
+
+
+def _differences(saved: object, given: object, path: str) -> Iterator[str]:
+    """A line for each field that differs. Two plain functions cannot be compared, and pass."""
+    if _class_name(saved) != _class_name(given):
+        yield _difference(f"{path}.type", _class_name(saved), _class_name(given))
+        return
+    if not (is_record(saved) and is_record(given)):
+        return
+    for old, new in zip(own_fields(saved), own_fields(given), strict=True):
+        field_path = f"{path}.{old.field.name}"
+        old_children, new_children = old.children, new.children
+        if len(old_children) != len(new_children):
+            yield _difference(
+                field_path, f"{len(old_children)} items", f"{len(new_children)} items"
+            )
+        for key, child in old_children.items():
+            if key in new_children:
+                index = "".join(f"[{number}]" for number in key[1:])
+                yield from _differences(child, new_children[key], field_path + index)
+        if not old_children and _numbers_in(old) != _numbers_in(new):
+            yield from _different_values(field_path, old.value, new.value)
+
+
+def _numbers_in(field: BoundField) -> list[object]:
+    """The field's numbers, to compare: integers exactly, and floats rounded to float32."""
+    leaves = map(np.asarray, jax.tree.leaves(without_derived(field.leaves)))
+    return [(x.astype(np.float32) if x.dtype.kind == "f" else x).ravel().tolist() for x in leaves]
+
+
+def _different_values(path: str, old: object, new: object) -> Iterator[str]:
+    if (
+        isinstance(old, tuple)
+        and isinstance(new, tuple)
+        and len(old) == len(new) > _LONGEST_LIST_SHOWN
+    ):
+        for index, (old_item, new_item) in enumerate(zip(old, new, strict=True)):
+            if old_item != new_item:
+                yield _difference(f"{path}[{index}]", repr(old_item), repr(new_item))
+    else:
+        yield _difference(path, brief(old), brief(new))
+
+
+def _class_name(schedule: object) -> str:
+    return type(schedule).__name__ if is_record(schedule) else "a plain function"
+
+
+def _difference(path: str, saved: str, given: str) -> str:
+    return f"{path}: {saved} in the checkpoint, {given} now"

@@ -1,41 +1,123 @@
-"""Clocks: from what a run has counted to the position at which its schedules are read."""
+"""A run's clock: its counts of steps and tokens, and the position at which schedules are read."""
 
 import dataclasses
-import functools
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
-from jaxsched._catalogue import Arithmetic, Clip, Cooldown, Join
 from jaxsched._core import (
+    EXACT_BELOW,
     Array,
     Number,
     Position,
     Schedule,
+    Span,
     as_position,
     at_least,
     at_working_precision,
     brief,
-    count_of,
     exactly,
-    is_record,
+    is_real,
     is_traced,
-    leaves_of,
-    members_of,
-    own_fields,
+    length_of,
+    select_position,
     suggest,
     to_float,
 )
-from jaxsched._training.counters import NO_TOKENS, Counters
-from jaxsched._training.slots import Slot
-from jaxsched._training.tokens import Tokens
 
-# Stored in checkpoints.
+# The kinds of clock, and their names for users. Checkpoints hold these numbers.
 BY_STEPS, BY_TOKENS, DECAY_BY_TOKENS = range(3)
+KIND_NAMES = ("steps", "tokens", "DecayByTokens")
 
-_JUST_PAST = 1e-6  # of a step: enough to survive rounding
+NO: Array = np.asarray(False)
+YES: Array = np.asarray(True)
+_ZERO: Array = np.zeros((), np.uint32)
+
+MOST_TOKENS_IN_A_RUN = 2**64 - 1
+_MOST_TOKENS_AT_ONCE = 2**53
+_WORD = 2**32
+_JUST_PAST = 1e-6  # A fraction of a step that is large enough to survive rounding.
+
+
+class Tokens(NamedTuple):
+    """A count of tokens, `high * 2**32 + low`, in two uint32s.
+
+    JAX has no 64-bit types by default. An int32 would overflow within hours of training, and a
+    float32 would lose tokens in each addition.
+    """
+
+    low: Array = _ZERO
+    high: Array = _ZERO
+
+    @staticmethod
+    def checked(count: Number, label: str) -> "Tokens":
+        """Convert a user's count. An error calls it `label`."""
+        if not is_real(count) or np.ndim(count):
+            raise TypeError(f"{label}={brief(count)} is not a single number: give a total.")
+        if isinstance(count, jax.core.Tracer):
+            return Tokens.of_traced(count)
+        number = count.item() if hasattr(count, "item") else count
+        if not (0 <= number <= _MOST_TOKENS_AT_ONCE and number % 1 == 0):
+            raise ValueError(
+                f"{label}={brief(number)} is not a count of tokens:"
+                f" give a whole number from 0 to 2**53 ({_MOST_TOKENS_AT_ONCE:,})."
+            )
+        high, low = divmod(int(number), _WORD)
+        return Tokens(np.asarray(low, np.uint32), np.asarray(high, np.uint32))
+
+    @staticmethod
+    def of_traced(count: jax.Array) -> "Tokens":
+        """Convert a count that cannot be checked. One that is negative or NaN becomes 0."""
+        count = jnp.where(count > 0, count, 0)
+        if jnp.issubdtype(count.dtype, jnp.floating):
+            high, low = jnp.divmod(jnp.round(to_float(count)), float(_WORD))
+        else:
+            low = count
+            high = count >> 32 if count.dtype.itemsize == 8 else jnp.zeros_like(count)
+        return Tokens(low.astype(jnp.uint32), high.astype(jnp.uint32))
+
+    def plus(self, other: "Tokens") -> "Tokens":
+        low = jnp.add(self.low, other.low)
+        return Tokens(low, self.high + other.high + (low < self.low).astype(jnp.uint32))
+
+    def beyond(self, other: "Tokens") -> jax.Array:
+        """`self - other` as a float, or 0 if that is negative. The subtraction is exact."""
+        borrow = jnp.less(self.low, other.low)
+        high = jnp.subtract(self.high, other.high) - borrow.astype(jnp.uint32)
+        behind = (self.high < other.high) | ((self.high == other.high) & borrow)
+        return jnp.where(behind, 0, Tokens(jnp.subtract(self.low, other.low), high).as_float())
+
+    def as_float(self) -> jax.Array:
+        return to_float(self.high) * float(_WORD) + to_float(self.low)
+
+    def as_position(self) -> Position:
+        fits_int32 = (self.high == 0) & (self.low < np.uint32(EXACT_BELOW))
+        return select_position(
+            fits_int32,
+            Position.of(jnp.asarray(self.low).astype(jnp.int32)),
+            Position.of(self.as_float()),
+        )
+
+    def as_int(self) -> Any:
+        """An exact Python int, or nested lists of them for states that `vmap` has stacked."""
+        low, high = (np.asarray(word, np.uint64) for word in self)
+        return (high * np.uint64(_WORD) + low).tolist()
+
+
+NO_TOKENS = Tokens()
+
+
+def is_valid_count(count: Number) -> Array:
+    """Whether a traced count is a whole number from 0 to 2**53.
+
+    A concrete count always passes, because the caller has already raised an error for a bad one.
+    """
+    if not isinstance(count, jax.core.Tracer):
+        return YES
+    return (count >= 0) & (count % 1 == 0) & (to_float(count) <= float(_MOST_TOKENS_AT_ONCE))
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -48,7 +130,7 @@ class DecayByTokens:
 
     The schedule needs `warmup_steps` and `total_steps`, and may stand inside arithmetic, `Clip` or
     `Cooldown`. `total_steps` only sets the scale, so rescheduling to another one is a warning. If
-    `set_progress` skips the warmup, its tokens are estimated from its share of the steps so far.
+    `set_progress` skips the warmup, its tokens are estimated from its fraction of the steps so far.
 
     Args:
         total_tokens: the run's budget.
@@ -62,62 +144,20 @@ class DecayByTokens:
             raise ValueError("DecayByTokens: total_tokens=0 is no budget: give a number above 0.")
 
 
-Clock: TypeAlias = Literal["steps", "tokens"] | DecayByTokens
+ClockOption: TypeAlias = Literal["steps", "tokens"] | DecayByTokens
 
 
-def clock_code(clock: Clock) -> int:
-    if isinstance(clock, DecayByTokens):
+def kind_of_clock(option: ClockOption) -> int:
+    if isinstance(option, DecayByTokens):
         return DECAY_BY_TOKENS
-    if not isinstance(clock, str) or clock not in ("steps", "tokens"):
+    if not isinstance(option, str) or option not in ("steps", "tokens"):
         known = ("steps", "tokens", "DecayByTokens(total_tokens=...)")
-        raise ValueError(f"scheduled: clock={brief(clock)} is unknown. {suggest(clock, known)}")
-    return BY_STEPS if clock == "steps" else BY_TOKENS
+        raise ValueError(f"scheduled: clock={brief(option)} is unknown. {suggest(option, known)}")
+    return BY_STEPS if option == "steps" else BY_TOKENS
 
 
-def with_clock(counters: Counters, clock: Clock) -> Counters:
-    """The clock and its budget come from the optimizer's arguments, never from a checkpoint."""
-    budget = NO_TOKENS
-    if isinstance(clock, DecayByTokens):
-        budget = Tokens.checked(clock.total_tokens, "DecayByTokens: total_tokens")
-    code = np.asarray(clock_code(clock), np.uint32)
-    # A cooldown that was ordered before this update was still placed on the old clock.
-    unasked = (counters.overridden == 0) | (counters.steered == 1)
-    changed = (counters.clock != code) & (counters.updated == 1) & unasked
-    changed = counters.clock_changed | changed.astype(np.uint32)
-    return counters._replace(clock=code, total_tokens=budget, clock_changed=changed)
-
-
-class Span(NamedTuple):
-    """A schedule's `warmup_steps` and `total_steps`."""
-
-    warmup: Position
-    total: Position
-
-
-def span_of(schedule: Any) -> Span | None:
-    """The span of the schedule, or of the one inside wrappers that keep its timing."""
-    if not is_record(schedule):
-        return None
-    warmup, total = count_of(schedule, "warmup_steps"), count_of(schedule, "total_steps")
-    if warmup is not None and total is not None:
-        return Span(warmup, total)
-    children = [child for place in own_fields(schedule) for child in place.children.values()]
-    spans = [span for span in map(span_of, children) if span]
-    if members_of(schedule):
-        if len(spans) != len(children):
-            return None
-        which = leaves_of(schedule)["which"].whole
-        choose = functools.partial(jax.lax.select_n, which)
-        return jax.tree.map(choose, *jax.tree.map(jnp.asarray, spans))
-    same_timing = isinstance(schedule, Arithmetic | Clip | Cooldown)
-    if not (spans and (same_timing or (isinstance(schedule, Join) and len(children) == 1))):
-        return None
-    agree = is_traced(spans) or jax.tree.all(jax.tree.map(np.array_equal, spans[0], spans[-1]))
-    return spans[0] if agree else None
-
-
-def check_fits(code: int, rate: Schedule, caller: str) -> None:
-    if code == DECAY_BY_TOKENS and span_of(rate) is None:
+def check_schedule_fits_clock(kind: int, rate: Schedule, caller: str) -> None:
+    if kind == DECAY_BY_TOKENS and length_of(rate).span is None:
         raise ValueError(
             f"{caller}: DecayByTokens needs a schedule with one warmup_steps and total_steps, and"
             f" {type(rate).__name__} lacks them. Use one such as WarmupCosine, or give this"
@@ -125,61 +165,102 @@ def check_fits(code: int, rate: Schedule, caller: str) -> None:
         )
 
 
-def _span_in_force(rate: Slot) -> Span:
-    fallback = span_of(rate.configured) or Span(Position.on_host(0), Position.on_host(0))
-    return rate.with_uncooled(lambda schedule: span_of(schedule) or fallback)
+class Clock(NamedTuple):
+    """What a run has counted so far.
 
+    Every kind of clock counts both steps and tokens. Where a method takes a `span`, that is the
+    `warmup_steps` and `total_steps` of the learning rate in force.
+    """
 
-def in_warmup(counters: Counters, rate: Slot) -> Array:
-    """Whether the next update is one of the first `warmup_steps`."""
-    warmup = _span_in_force(rate).warmup
-    return (counters.steps < warmup.whole.astype(np.uint32)) | warmup.is_large
+    kind: Array = _ZERO  # BY_STEPS, BY_TOKENS or DECAY_BY_TOKENS
+    steps: Array = _ZERO  # the number of finished updates
+    tokens: Tokens = NO_TOKENS  # the tokens of the finished updates
+    pending_tokens: Tokens = NO_TOKENS  # what `consume` has counted toward the next update
+    warmup_tokens: Tokens = NO_TOKENS  # the tokens of the updates that were in the warmup
+    total_tokens: Tokens = NO_TOKENS  # the budget of `DecayByTokens`
+    has_updated: Array = NO  # `steps` cannot tell this, because `set_progress` may change it
+    has_consumed: Array = NO  # whether `consume` was called since the last update
 
+    def configured_as(self, option: ClockOption) -> "Clock":
+        """The same counts, with the kind and the budget of `scheduled(..., clock=option)`."""
+        budget = NO_TOKENS
+        if isinstance(option, DecayByTokens):
+            budget = Tokens.checked(option.total_tokens, "DecayByTokens: total_tokens")
+        return self._replace(kind=np.asarray(kind_of_clock(option), np.uint32), total_tokens=budget)
 
-def tokens_of_the_warmup(old: Counters, new: Counters, rate: Slot) -> Tokens:
-    """For a clock that has been set. A run that joins after its warmup gets them in proportion."""
-    warmup = to_float(_span_in_force(rate).warmup)
-    share = jnp.floor(warmup) / at_least(to_float(new.steps), 1)
-    estimate = Tokens.of_traced(new.tokens.as_float() * share)
-    counted = ~in_warmup(old, rate) & (old.warmup_tokens.beyond(new.tokens) == 0) & (old.steps > 0)
-    past = jax.tree.map(lambda *two: jnp.where(counted, *two), old.warmup_tokens, estimate)
-    return jax.tree.map(lambda *two: jnp.where(share >= 1, *two), new.tokens, past)
-
-
-def position(code: int | Array, counters: Counters, rate: Slot) -> Position:
-    """Where the next update reads its schedules."""
-    if is_traced(code):
+    def position(self, span: Span) -> Position:
+        """Where the next update reads its schedules."""
+        if not is_traced(self.kind):
+            return self._position_for(int(self.kind), span)
+        kinds = (BY_STEPS, BY_TOKENS, DECAY_BY_TOKENS)
+        index = jnp.asarray(self.kind).astype(jnp.int32)
         return jax.tree.map(
-            lambda *options: jax.lax.select_n(jnp.asarray(code).astype(jnp.int32), *options),
-            *(position(each, counters, rate) for each in (BY_STEPS, BY_TOKENS, DECAY_BY_TOKENS)),
+            lambda *options: jax.lax.select_n(index, *options),
+            *(self._position_for(kind, span) for kind in kinds),
         )
-    steps = Position.of(jnp.asarray(counters.steps))
-    if code == BY_STEPS:
-        return steps
-    if code == BY_TOKENS:
-        return counters.tokens.as_position()
 
-    span = at_working_precision(_span_in_force(rate))
-    tokens, first, last = counters.tokens, counters.warmup_tokens, counters.total_tokens
-    budget = at_least(last.beyond(first), 1)
-    done, left, over = tokens.beyond(first), last.beyond(tokens), tokens.beyond(last)
+    def _position_for(self, kind: int, span: Span) -> Position:
+        if kind == BY_TOKENS:
+            return self.tokens.as_position()
+        steps = Position.of(jnp.asarray(self.steps))
+        if kind == BY_STEPS:
+            return steps
 
-    def between_warmup_and_end(step: jax.Array, warmup: jax.Array, total: jax.Array) -> Position:
-        total = jnp.maximum(total, warmup)
-        steps_per_token = (total - warmup) / budget
-        # From the nearer end, as the curves are.
-        within = jnp.where(
-            done < left, warmup + done * steps_per_token, total - left * steps_per_token
+        span = at_working_precision(span)
+        decay_tokens = at_least(self.total_tokens.beyond(self.warmup_tokens), 1)
+        done = self.tokens.beyond(self.warmup_tokens)
+        left = self.total_tokens.beyond(self.tokens)
+        over = self.tokens.beyond(self.total_tokens)
+
+        def decay_by_tokens(step: jax.Array, warmup: jax.Array, total: jax.Array) -> Position:
+            total = jnp.maximum(total, warmup)
+            steps_per_token = (total - warmup) / decay_tokens
+            # Measure from the nearer end of the decay, so that both ends are exact.
+            within = jnp.where(
+                done < left, warmup + done * steps_per_token, total - left * steps_per_token
+            )
+            past = total + jnp.maximum(over * steps_per_token, _JUST_PAST)
+            return as_position(jnp.where(step <= warmup, step, jnp.where(over > 0, past, within)))
+
+        with jax.disable_jit(False):
+            return exactly(decay_by_tokens, steps, span.warmup, span.total)
+
+    def is_in_warmup(self, span: Span) -> Array:
+        """Whether the next update is one of the first `warmup_steps`."""
+        return (self.steps < span.warmup.whole.astype(np.uint32)) | span.warmup.is_large
+
+    def after_update(self, span: Span) -> "Clock":
+        in_warmup = self.is_in_warmup(span)
+        tokens = self.tokens.plus(self.pending_tokens)
+        return self._replace(
+            steps=optax.safe_increment(self.steps),
+            tokens=tokens,
+            pending_tokens=NO_TOKENS,
+            warmup_tokens=_select_tokens(in_warmup, tokens, self.warmup_tokens),
+            has_updated=YES,
+            has_consumed=NO,
         )
-        past = total + jnp.maximum(over * steps_per_token, _JUST_PAST)
-        return as_position(jnp.where(step <= warmup, step, jnp.where(over > 0, past, within)))
 
-    with jax.disable_jit(False):
-        return exactly(between_warmup_and_end, steps, *span)
+    def moved_to(self, steps: Array, tokens: Tokens, span: Span) -> "Clock":
+        """The clock after `set_progress`, with `warmup_tokens` to match the new counts.
+
+        If the clock jumps over the end of the warmup, the warmup's tokens were never counted. They
+        are then estimated as if every update so far had the same number of tokens.
+        """
+        warmup_fraction = jnp.floor(to_float(span.warmup)) / at_least(to_float(steps), 1)
+        estimate = Tokens.of_traced(tokens.as_float() * warmup_fraction)
+        was_past_warmup = ~self.is_in_warmup(span) & (self.steps > 0)
+        is_known = was_past_warmup & (self.warmup_tokens.beyond(tokens) == 0)
+        whole_warmup = _select_tokens(is_known, self.warmup_tokens, estimate)
+        warmup_tokens = _select_tokens(warmup_fraction >= 1, tokens, whole_warmup)
+        return self._replace(steps=steps, tokens=tokens, warmup_tokens=warmup_tokens)
+
+    def tokens_as_steps(self, tokens: float, span: Span) -> float:
+        """How many steps so many tokens move a `DecayByTokens` clock after its warmup."""
+        decay_steps = float(to_float(span.total)) - float(to_float(span.warmup))
+        decay_tokens = self.total_tokens.as_int() - self.warmup_tokens.as_int()
+        return tokens * max(decay_steps, 0) / max(decay_tokens, 1)
 
 
-def steps_in(tokens: float, counters: Counters, rate: Slot) -> float:
-    """How far so many tokens move a `DecayByTokens` clock after its warmup."""
-    warmup, total = (float(to_float(count)) for count in _span_in_force(rate))
-    budget = counters.total_tokens.as_int() - counters.warmup_tokens.as_int()
-    return tokens * max(total - warmup, 0) / max(budget, 1)
+def _select_tokens(condition: Array, if_true: Tokens, if_false: Tokens) -> Tokens:
+    return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), if_true, if_false)

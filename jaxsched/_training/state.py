@@ -1,112 +1,116 @@
-"""The state of `scheduled`, as JAX and checkpoint libraries see it."""
+"""The state of `scheduled` as users meet it: it can be printed, pickled and restored.
 
-import functools
-import importlib
-from collections.abc import Mapping
-from typing import Any, ClassVar, NamedTuple
+Pickles name `ScheduledState` and `restore` in this module, so neither may move or be renamed.
+"""
+
+from collections.abc import Callable
+from typing import Self
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
-from jaxsched._core import Array, is_traced
-
-FORMAT_1_COUNTERS = (16,)  # their shape, by which that format is known
-_GRADIENTS = "restore_with_jaxsched_template"  # orbax prints this key when a target lacks it
-_KEY_LENGTH = 48  # without OCDBT, orbax makes a file name of each leaf's path
-
-
-class _Fields(NamedTuple):
-    inner_state: Any
-    rate: Any  # a copy to look at: nothing reads it
-    counters: Any  # the table of the counters and the schedules
-    schedules: Any  # zeros that carry the table's gradients; see `with_outlines`
+from jaxsched._core import Array, PyTree, Steps, as_decimal, is_traced
+from jaxsched._training import stored
+from jaxsched._training.clocks import BY_STEPS, DECAY_BY_TOKENS, KIND_NAMES
+from jaxsched._training.cooldowns import CURVE, CooldownState
+from jaxsched._training.run import ScheduledArgument
 
 
-class ScheduledState(_Fields):
-    """Named tuples, dicts and arrays only, which every checkpoint library takes.
+class ScheduledState(stored.StoredState):
+    """The state of a `scheduled` optimizer.
 
-    Checkpoints hold the fields' names, and pickles this module's: they must never change.
+    `inner_state` is the state of the optimizer that the factory built. The other fields hold the
+    clock and the schedules in encoded form. To see them, print the state or call `decode`.
     """
 
     __slots__ = ()
 
-    # The configured schedules' outlines. A trace needs them, and a restore takes them from its
-    # target, so they belong to the state's class: see `state_class`.
-    outlines: ClassVar[str] = ""
+    def __new__(cls, *fields: PyTree, **named: PyTree) -> Self:
+        # JAX calls this with positional fields after every compiled step, so that must be quick.
+        # flax restores a state with keywords.
+        state = super().__new__(cls, *fields, **named) if named else tuple.__new__(cls, fields)
+        if named or stored.may_be_outdated(state):
+            return stored.after_restore(state)
+        return state
 
-    def __new__(cls, *fields: Any, **named: Any) -> "ScheduledState":
-        state: Any = super().__new__(cls, *fields, **named) if named else tuple.__new__(cls, fields)
-        # flax restores by keywords. Orbax and old pickles end here too, with format 1.
-        shape = getattr(state.counters, "shape", ())
-        is_old = type(state.schedules) is dict and shape[-1:] == FORMAT_1_COUNTERS
-        return _as_restored(state) if named or is_old else state
+    def __reduce__(self) -> tuple[Callable[..., "ScheduledState"], tuple[PyTree, ...]]:
+        return restore, (self.configured_structure, *self)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return restore, (self.outlines, *self)
+    def decode(self) -> dict[str, object]:
+        """The clock, the warnings and the scheduled arguments as Python values, for debugging.
+
+        It raises an error if the state is traced, stacked by `vmap` or damaged.
+        """
+        if not _holds_numbers(self):
+            raise TypeError("decode: the state is traced or abstract: call it outside jit.")
+        run = stored.decode(self)
+        clock, flags = run.clock, run.flags
+        view: dict[str, object] = {
+            "clock": KIND_NAMES[int(clock.kind)],
+            "steps": int(clock.steps),
+            "tokens": clock.tokens.as_int(),
+            "pending_tokens": clock.pending_tokens.as_int(),
+        }
+        if clock.kind == DECAY_BY_TOKENS:
+            view["warmup_tokens"] = clock.warmup_tokens.as_int()
+            view["total_tokens"] = clock.total_tokens.as_int()
+        warnings = {
+            "steering_ignored": flags.steering_ignored,
+            "clock_changed": flags.clock_changed,
+            "invalid_count": flags.invalid_count,
+            "missed_consume": flags.missed_consume and clock.kind != BY_STEPS,
+        }
+        view["warnings"] = [name for name, is_set in warnings.items() if is_set]
+        arguments = {name: _argument_view(argument) for name, argument in run.arguments.items()}
+        external = {name: {"value": _decimal(x)} for name, x in run.external_values.items()}
+        return view | {"arguments": arguments | external}
+
+    def __repr__(self) -> str:
+        """The decoded state. If there is none, the raw fields, after the reason for a real one."""
+        if not _holds_numbers(self):
+            return super().__repr__()
+        try:
+            fields = [f"{name}={value!r}" for name, value in self.decode().items()]
+        except Exception as error:  # printing a broken state is how users find out what is wrong
+            fields = [f"<cannot be decoded: {error}>"]
+            fields += [f"{name}={getattr(self, name)!r}" for name in self._fields[1:]]
+        return f"ScheduledState({', '.join(fields)}, inner_state={self.inner_state!r})"
+
+
+def restore(configured_structure: str, *fields: PyTree) -> ScheduledState:
+    """Rebuild a pickled state."""
+    return stored.after_restore(ScheduledState.subclass_for(configured_structure)(*fields))
 
 
 def is_state(part: object) -> bool:
     return isinstance(part, ScheduledState)
 
 
-@functools.cache
-def state_class(outlines: str) -> type[ScheduledState]:
-    return type("ScheduledState", (ScheduledState,), {"__slots__": (), "outlines": outlines})
+def _holds_numbers(state: ScheduledState) -> bool:
+    """False in a trace, and for a tree of shapes or shardings that has the form of a state."""
+    leaves = jax.tree.leaves(state._replace(inner_state=None))
+    are_arrays = all(isinstance(leaf, np.ndarray | np.generic | jax.Array) for leaf in leaves)
+    return bool(leaves) and are_arrays and not is_traced(leaves)
 
 
-def restore(outlines: str, *fields: Any) -> ScheduledState:
-    return _as_restored(state_class(outlines)(*fields))
+def _argument_view(argument: ScheduledArgument) -> dict[str, object]:
+    view: dict[str, object] = {"value": _decimal(argument.value), "configured": argument.configured}
+    if argument.replaced:
+        view["replacement"] = argument.replacement
+    if cooldown := argument.active_cooldown:
+        view["cooldown"] = _cooldown_view(cooldown)
+    return view
 
 
-def _as_restored(state: ScheduledState) -> ScheduledState:
-    # Looked up only now, because reading a state is built on this module.
-    return importlib.import_module("jaxsched._training.restoring").brought_up_to_date(state)
+def _cooldown_view(cooldown: CooldownState) -> dict[str, object]:
+    start = cooldown.start_tokens.as_int() if cooldown.in_tokens else Steps().decode(cooldown.start)
+    return {
+        "start": start,
+        "length": Steps().decode(cooldown.length),
+        "curve": CURVE.decode(cooldown.curve),
+        "end_value": _decimal(cooldown.concrete_end_value()),
+    }
 
 
-def with_outlines(gradients: Array, text: str) -> dict[str, Array]:
-    """`schedules` while another class is in force. Its keys spell out the outlines, for a trace."""
-    pieces = (text[start : start + _KEY_LENGTH] for start in range(0, len(text), _KEY_LENGTH))
-    keys = (f"{index:04}_{piece}" for index, piece in enumerate(pieces))
-    return {_GRADIENTS: gradients, **{key: np.zeros((), np.float32) for key in keys}}
-
-
-def outlines_in_keys(state: ScheduledState) -> str:
-    keys = state.schedules if isinstance(state.schedules, Mapping) else ()
-    return "".join(key.partition("_")[2] for key in sorted(keys) if key[0].isdigit())
-
-
-def unwrapped(field: Any) -> Any:
-    """The array in a field of the state. flax NNX wraps each in a variable."""
-    array, *others = jax.tree.leaves(field)
-    if others:
-        raise ValueError(
-            "The optimizer's state holds arrays of two layouts, as after nnx.update with another"
-            " class. To change the class, assign the result of resume or reschedule to opt_state."
-        )
-    return array
-
-
-def readable(field: Any) -> Array:
-    """The same on the host, unless it is traced."""
-    array = unwrapped(field)
-    return array if is_traced(array) else np.asarray(array)
-
-
-def stored_like(field: Any, new: Array) -> Any:
-    """`new`, wrapped and placed as `field` is. Any other placement would recompile the step."""
-
-    def place(old: Any) -> Any:
-        if is_traced((old, new)):
-            return jnp.asarray(new)
-        if not isinstance(old, jax.Array | jax.ShapeDtypeStruct):
-            return np.asarray(new)
-        sharding = old.sharding if getattr(old, "committed", True) else None
-        if isinstance(sharding, NamedSharding) and old.shape != np.shape(new):
-            sharding = sharding.update(spec=PartitionSpec())
-        if isinstance(old, jax.ShapeDtypeStruct):
-            return jax.ShapeDtypeStruct(new.shape, new.dtype, sharding=sharding)
-        return jax.device_put(np.asarray(new), sharding)
-
-    return jax.tree.map(place, field)
+def _decimal(number: Array) -> float:
+    return float(as_decimal(number))

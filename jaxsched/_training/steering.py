@@ -1,8 +1,7 @@
-"""Steering a run whatever its schedules are: cooling it down, and setting its clock."""
+"""Steering a run whatever its schedules are: counting tokens, cooling down, setting the clock."""
 
 import warnings
 from collections.abc import Hashable
-from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -21,17 +20,64 @@ from jaxsched._core import (
     fields_of,
     is_real,
     is_traced,
-    to_float,
 )
-from jaxsched._training import clocks
-from jaxsched._training.counters import ONE, ZERO, Fault
-from jaxsched._training.groups import State, chosen_groups, with_runs
-from jaxsched._training.reading import read_run
-from jaxsched._training.run import Run, upcoming
-from jaxsched._training.slots import RATE, YES, Cooling, Slot, ramp_of
-from jaxsched._training.tokens import Tokens
+from jaxsched._training import stored
+from jaxsched._training.clocks import (
+    BY_STEPS,
+    DECAY_BY_TOKENS,
+    MOST_TOKENS_IN_A_RUN,
+    NO,
+    YES,
+    Clock,
+    Tokens,
+    is_valid_count,
+)
+from jaxsched._training.cooldowns import CooldownState
+from jaxsched._training.groups import State, chosen_groups, groups_in, map_groups, with_runs
+from jaxsched._training.run import RATE, Fault, Run, Status
 
 _MOST_STEPS = 2**32 - 1
+
+
+def consume(opt_state: State, tokens: Number) -> State:
+    """A copy of the state that has counted `tokens` toward the next update, in every group.
+
+    Call it before each `update`, for micro-batches too. An update's rate comes from the tokens of
+    the updates before it. On the step clock it only counts.
+
+    One call may carry 2**53 tokens, or what a traced dtype holds, and the whole run 2**64 - 1. The
+    tokens of a rejected update (`apply_if_finite`) count toward the next accepted one. A traced
+    count that is negative, fractional or not finite is a warning when the state is next read
+    outside `jit`. On a token clock, so is an update without `consume`.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        tokens: a whole number, which may be traced. Across devices, give their sum.
+    """
+    count, is_valid = Tokens.checked(tokens, "consume: tokens"), is_valid_count(tokens)
+    for state in groups_in(opt_state, "consume").values():
+        # Reading the clock would wait for the device, so do it only for counts that could fill it.
+        if not (state.is_traced or is_traced(count)) and count.high:
+            _check_no_overflow(stored.decode_status(state).clock, count)
+    return map_groups(
+        lambda state: stored.change_status(state, _with_pending_tokens, count, is_valid), opt_state
+    )
+
+
+def _with_pending_tokens(status: Status, count: Tokens, is_valid: Array) -> Status:
+    clock, flags = status.clock, status.flags
+    return status._replace(
+        clock=clock._replace(pending_tokens=clock.pending_tokens.plus(count), has_consumed=YES),
+        flags=flags._replace(invalid_count=flags.invalid_count | ~is_valid),
+    )
+
+
+def _check_no_overflow(clock: Clock, count: Tokens) -> None:
+    # States that `vmap` has stacked have several counts. Add up the largest, as Python ints.
+    parts = (clock.tokens, clock.pending_tokens, count)
+    total = sum(max(np.array(part.as_int(), object).flat) for part in parts)
+    if total > MOST_TOKENS_IN_A_RUN:
+        raise ValueError(f"consume: {total:,} tokens are more than the 2**64 - 1 of a run.")
 
 
 def cool_down(
@@ -64,67 +110,71 @@ def cool_down(
     >>> js.in_force(js.cool_down(opt_state, steps=100, end_value="10%"))
     {'learning_rate': Cooldown(Constant(0.5), start_step=0, steps=100, end_value=0.05)}
     """
-    wanted = _cooling(steps, end_value, curve)
+    requested = _requested_cooldown(steps, end_value, curve)
     runs = {}
     for label, state in chosen_groups(opt_state, group, "cool_down").items():
-        run = read_run(state)
-        counters, standing = run.counters, upcoming(run)
-        cooling = wanted._replace(
-            start=clocks.position(counters.clock, counters, run.slots[RATE]),
-            in_tokens=counters.clock == clocks.DECAY_BY_TOKENS,
-            start_tokens=counters.tokens,
-        )
-        slots = {
-            name: slot._replace(cooling=_from_here(cooling, standing[name], slot.value))
-            for name, slot in run.slots.items()
-            if slot.cooling
-        }
-        for name, slot in slots.items():
-            _check_ends(name, slot, curve)
-        runs[label] = run._replace(
-            counters=counters._replace(steered=ONE, ignored=ZERO), slots=run.slots | slots
-        )
+        runs[label] = _cooled_down(stored.decode(state), requested)
+        for name, argument in runs[label].arguments.items():
+            _check_ends(name, argument.cooldown, curve)
     return with_runs(opt_state, runs)
 
 
-def _cooling(steps: Number, end_value: Number | str | Share, curve: Curve) -> Cooling:
+def _requested_cooldown(
+    steps: Number, end_value: Number | str | Share, curve: Curve
+) -> CooldownState:
+    """Check `cool_down`'s arguments as a schedule's fields are checked. The start is not set."""
     kinds = {
         "steps": Steps(positive=True),
         "end_value": Shareable(Real(), "the present rate"),
         "curve": fields_of(Cooldown)["curve"].kind,
     }
-    length, end, code = (
+    length, end, curve_code = (
         kind.encode(kind.accept_as(name, given, "cool_down"))
         for (name, kind), given in zip(kinds.items(), (steps, end_value, curve), strict=True)
     )
-    amount = end.fraction if end.is_share else end.number
-    return Cooling(YES, steps=length, curve=code, end_value=amount, end_is_share=end.is_share == 1)
-
-
-def _from_here(cooling: Cooling, standing: Slot, last_value: Array) -> Cooling:
-    """The cooldown for one rate, which may be in an earlier one."""
-    earlier, now = standing.cooling or Cooling(), (cooling.start, cooling.start_tokens)
-    cools, _, since = earlier.timing(*now)
-    unknown = jnp.isnan(standing.value)  # a plain function
-    return cooling._replace(
-        begin=jnp.where(unknown, at_working_precision(last_value), standing.value),
-        restarted=cools & (earlier.restarted | (to_float(since) > 0)),
-        share_left=earlier.share_at(*now),
+    return CooldownState(
+        active=YES,
+        length=length,
+        curve=curve_code,
+        end_value=end.fraction if end.is_share else end.number,
+        end_is_share=end.is_share == 1,
     )
 
 
-def _check_ends(name: str, slot: Slot, curve: Curve) -> None:
-    if slot.cooling is None or is_traced((slot.cooling, curve)):
+def _cooled_down(run: Run, requested: CooldownState) -> Run:
+    """The run with the requested cooldown on every learning rate, from the next update on."""
+    cooldown = requested._replace(
+        start=run.position(),
+        in_tokens=run.clock.kind == DECAY_BY_TOKENS,
+        start_tokens=run.clock.tokens,
+    )
+    cooled = {}
+    for name, upcoming in run.upcoming().items():
+        if upcoming.cooldown is None:
+            continue
+        argument = run.arguments[name]
+        # A plain function gives NaN here, so it starts from the rate that was last applied.
+        rate = jnp.where(
+            jnp.isnan(upcoming.value), at_working_precision(argument.value), upcoming.value
+        )
+        own_cooldown = cooldown.taking_over_from(upcoming.cooldown, rate)
+        cooled[name] = argument._replace(cooldown=own_cooldown)
+    return run.steered(cooled)
+
+
+def _check_ends(name: str, cooldown: CooldownState | None, curve: Curve) -> None:
+    """Refuse a geometric curve to or from 0, and warn of a cooldown that would raise the rate."""
+    if cooldown is None or is_traced((cooldown, curve)):
         return
-    begin, end = float(slot.cooling.begin), ramp_of(slot.cooling).end_value
-    if curve == "geometric" and min(begin, end) < SMALLEST:
+    start, end = float(cooldown.start_value), cooldown.ramp().end_value
+    if curve == "geometric" and min(start, end) < SMALLEST:
         raise ValueError(
-            f"cool_down: {name} would go from {begin:.4g} to end_value={end:.4g}, and both must be"
+            f"cool_down: {name} would go from {start:.4g} to end_value={end:.4g}, and both must be"
             f" above 0 {FOR_GEOMETRIC}"
         )
-    if end > 1.01 * begin:
+    if end > 1.01 * start:
         warnings.warn(
-            f"cool_down: {name} will rise, from {begin:.4g} to end_value={end:.4g}. For a share of"
+            f"cool_down: {name} will rise, from {start:.4g} to end_value={end:.4g}. For a share of"
             " the present rate, write it like '10%'.",
             stacklevel=3,
         )
@@ -152,44 +202,45 @@ def set_progress(
     """
     if steps is None and tokens is None:
         raise TypeError("set_progress: give steps=, tokens= or both.")
-    given: dict[str, Any] = {}
-    if steps is not None:
-        given |= {"steps": _step_count(steps), "overridden": ONE, "clock_changed": ZERO}
-    if tokens is not None:
-        given |= {"tokens": Tokens.checked(tokens, "set_progress: tokens"), "uncounted": ZERO}
-        given |= {"miscounted": (~Tokens.is_valid(tokens)).astype(np.uint32), "clock_changed": ZERO}
+    new_steps = None if steps is None else _checked_steps(steps)
+    new_tokens = None if tokens is None else Tokens.checked(tokens, "set_progress: tokens")
     runs = {}
     for label, state in chosen_groups(opt_state, group, "set_progress").items():
-        run = read_run(state)
-        old, slots = run.counters, run.slots
-        if tokens is None and not is_traced(old) and old.clock != clocks.BY_STEPS:
+        run = stored.decode(state)
+        if tokens is None and not state.is_traced and run.clock.kind != BY_STEPS:
             warnings.warn(
                 "set_progress: this run's clock counts tokens, and they stay as they are."
                 " Give tokens= too.",
                 stacklevel=2,
             )
-        counters = old._replace(**given)
+        clock = run.clock.moved_to(
+            run.clock.steps if new_steps is None else new_steps,
+            run.clock.tokens if new_tokens is None else new_tokens,
+            run.span(),
+        )
+        # The user has said where the clock stands, which settles the warnings about it.
+        run = run._replace(clock=clock).with_flags(clock_changed=NO)
         if steps is not None:
-            counters = counters.with_fault(~Tokens.is_valid(steps), Fault.BAD_STEPS)
-        warmup_tokens = clocks.tokens_of_the_warmup(old, counters, slots[RATE])
-        runs[label] = run._replace(counters=counters._replace(warmup_tokens=warmup_tokens))
-        if not is_traced(runs[label]) and _is_before_its_cooldown(runs[label]):
+            run = run.with_flags(just_overridden=YES)
+            run = run.with_fault(~is_valid_count(steps), Fault.BAD_STEPS)
+        if tokens is not None:
+            run = run.with_flags(missed_consume=NO, invalid_count=~is_valid_count(tokens))
+        if not is_traced(run) and _is_before_its_cooldown(run):
             warnings.warn(
                 "set_progress: the clock is now before the run's cooldown, which will come again"
                 " where it began. To end it, call reschedule, or first resume with 'override'.",
                 stacklevel=2,
             )
+        runs[label] = run
     return with_runs(opt_state, runs)
 
 
 def _is_before_its_cooldown(run: Run) -> bool:
-    rate = run.slots[RATE]
-    position = clocks.position(run.counters.clock, run.counters, rate)
-    cooling = rate.cooling or Cooling()
-    return bool(cooling.active) and not cooling.timing(position, run.counters.tokens)[0]
+    cooldown = run.arguments[RATE].active_cooldown
+    return cooldown is not None and not cooldown.timing(run.position(), run.clock.tokens).applies
 
 
-def _step_count(steps: Number) -> Array:
+def _checked_steps(steps: Number) -> Array:
     if not is_real(steps) or np.ndim(steps):
         raise TypeError(f"set_progress: steps={brief(steps)} is not a single number: give a count.")
     if is_traced(steps):

@@ -7,7 +7,8 @@ from jaxsched._batches import Rows
 from jaxsched._core import AddedFields, format_1_leaves
 from jaxsched._running.stored.chunks import Chunk, Damaged
 from jaxsched._running.stored.digests import bytes_of
-from jaxsched._training import ScheduledState, format_1, is_state, unwrapped
+from jaxsched._training import ScheduledState, is_state
+from jaxsched._training.stored import unwrapped, upgraded_format_1_arrays
 
 
 def states_in(data: Rows) -> list[ScheduledState]:
@@ -35,7 +36,7 @@ def with_states_upgraded(chunk: Chunk, results: Rows, lacking: AddedFields) -> C
         first, real = places[id(unwrapped(state.rate))], jax.dtypes.result_type(float)
         rate, words, numbers = (raw.reshape(len(chunk.rows), -1) for raw in raws[first : first + 3])
         arrays = rate.view(real).ravel(), words.view(np.uint32), numbers.view(real)
-        if (upgraded := format_1.without_key(state, *arrays, lacking)) is None:
+        if (upgraded := upgraded_format_1_arrays(state, *arrays, lacking)) is None:
             raise Damaged("its optimizer states are of classes that cannot be told")
         raws[first : first + 3] = [bytes_of(np.asarray(x)) for x in jax.tree.leaves(upgraded)]
     return chunk._replace(raws=raws)

@@ -1,0 +1,145 @@
+"""Reading an optimizer's state: the values last applied, the counts and the schedules in force."""
+
+import warnings
+from collections.abc import Hashable
+from typing import NamedTuple, cast
+
+import jax
+import numpy as np
+
+from jaxsched._core import Position, PyTree, Schedule, Steps, is_traced
+from jaxsched._training import stored
+from jaxsched._training.clocks import BY_STEPS
+from jaxsched._training.groups import chosen_groups, groups_in, one_group
+from jaxsched._training.run import RATE, Run, ScheduledArgument, Status
+from jaxsched._training.state import ScheduledState
+
+
+class Progress(NamedTuple):
+    """What `progress` gives: how far a run has got.
+
+    Args:
+        steps: the number of finished updates.
+        tokens: the tokens that `consume` counted for them.
+    """
+
+    steps: int
+    tokens: int
+
+
+def learning_rate(opt_state: PyTree, group: Hashable | None = None) -> jax.Array:
+    """The rate that the last update applied, or `schedule(0)` before the first. Works in `jit`.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        group: its label, where there are several.
+    """
+    state = one_group(opt_state, group, "learning_rate")
+    return stored.decode_value(state, RATE, _status_with_warnings(state))
+
+
+def learning_rates(opt_state: PyTree) -> dict[Hashable, jax.Array]:
+    """`learning_rate` of every group, by label. A group without a label is `"default"`.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+    """
+    rates = {}
+    for label, state in groups_in(opt_state, "learning_rates").items():
+        rates[label] = stored.decode_value(state, RATE, _status_with_warnings(state))
+    return rates
+
+
+def hyperparameters(opt_state: PyTree, group: Hashable | None = None) -> dict[str, jax.Array]:
+    """The value last applied of every scheduled argument, by name. Works in `jit`.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        group: its label, where there are several.
+    """
+    state = one_group(opt_state, group, "hyperparameters")
+    status = _status_with_warnings(state)
+    return {name: stored.decode_value(state, name, status) for name in stored.saved_names(state)}
+
+
+def progress(opt_state: PyTree, group: Hashable | None = None) -> Progress:
+    """`.steps` and `.tokens` of the finished updates, as exact Python ints.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        group: its label, where there are several and their counts differ.
+    """
+    found = {}
+    for label, state in chosen_groups(opt_state, group, "progress").items():
+        if state.is_traced:
+            raise TypeError(
+                "progress: it gives Python ints, so call it outside jit, scan and vmap."
+            )
+        clock = _status_with_warnings(state).clock
+        found[label] = Progress(cast(int, clock.steps.tolist()), clock.tokens.as_int())
+    first, *others = found.values()
+    if any(other != first for other in others):
+        raise ValueError(f"progress: the groups disagree ({found}): pass one as group=.")
+    return first
+
+
+def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Schedule]:
+    """The schedules in force, by argument name. A cooldown shows as a `Cooldown`.
+
+    A state cannot hold a plain function. In the learning rate, one that gives NaN stands in its
+    place; another argument that is just a function is left out.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        group: its label, where there are several.
+    """
+    state = one_group(opt_state, group, "in_force")
+    if state.is_traced:
+        raise TypeError("in_force: the state is traced: call it outside jit, scan and vmap.")
+    _status_with_warnings(state)
+    run = stored.decode(state)
+    return {name: _schedule_in_force(argument, run) for name, argument in run.arguments.items()}
+
+
+def _schedule_in_force(argument: ScheduledArgument, run: Run) -> Schedule:
+    cooldown = argument.active_cooldown
+    if cooldown is None:
+        return argument.uncooled
+    steps = cooldown.length
+    if cooldown.in_tokens:
+        steps = Position.on_host(run.clock.tokens_as_steps(Steps().decode(steps), run.span()))
+    return cooldown.as_schedule(argument.uncooled, steps)
+
+
+def _status_with_warnings(state: ScheduledState) -> Status:
+    """Decode the status. Outside a trace, also give the warnings that updates have flagged."""
+    status = stored.decode_status(state)
+    if is_traced(status):
+        return status
+    flags = status.flags
+    if np.any(flags.steering_ignored):
+        warnings.warn(
+            "A reschedule or cool_down had no effect on some value, because the optimizer is built"
+            " with another schedule than the restored state was. Call resume, and repeat it.",
+            stacklevel=3,
+        )
+    if np.any(flags.clock_changed):
+        warnings.warn(
+            "This run was saved on another kind of clock than it has now, so its schedule may be"
+            " read in the wrong unit. If that is meant, call resume with policy='override'.",
+            stacklevel=3,
+        )
+    if np.any(flags.invalid_count):
+        warnings.warn(
+            "An update had no valid count of tokens: a traced one was negative, fractional or not"
+            " finite, so the total is off. Give consume a whole number: a sum, not a mean.",
+            stacklevel=3,
+        )
+    elif np.any((status.clock.kind != BY_STEPS) & flags.missed_consume):
+        warnings.warn(
+            "This run is on a token clock, but an update had no valid count of tokens, so the"
+            " schedule is behind. Call opt_state = jaxsched.consume(opt_state, tokens) before each"
+            " update.",
+            stacklevel=3,
+        )
+    return status

@@ -1,0 +1,241 @@
+"""Changing a run's schedules: on purpose (`reschedule`), or after a restore (`resume`)."""
+
+import warnings
+from collections.abc import Hashable, Mapping
+from typing import Literal, NamedTuple, TypeAlias
+
+import numpy as np
+
+from jaxsched._core import (
+    Schedule,
+    ScheduleLike,
+    as_schedule,
+    brief,
+    holds_function,
+    is_traced,
+    require_single,
+    suggest,
+)
+from jaxsched._training import cautions, stored
+from jaxsched._training.clocks import NO, YES, check_schedule_fits_clock
+from jaxsched._training.groups import Groups, State, groups_in, one_label, with_runs
+from jaxsched._training.run import RATE, Run, ScheduledArgument
+
+Arguments: TypeAlias = Mapping[str, ScheduleLike]
+ByGroup: TypeAlias = Mapping[Hashable, ScheduleLike | Arguments]
+
+_POLICIES = ("match", "checkpoint", "override")
+
+
+class _Request(NamedTuple):
+    """One group's run, and the schedules that the user has given for it, by argument."""
+
+    run: Run
+    given: dict[str, Schedule]
+
+
+def reschedule(
+    opt_state: State,
+    schedule: ScheduleLike | ByGroup | None = None,
+    *,
+    group: Hashable | None = None,
+    **schedules: ScheduleLike,
+) -> State:
+    """A copy of the state with another schedule in force, on the same clock.
+
+    The replacement counts from the start of the run, ends that argument's cooldown, and cannot be a
+    plain function. One of the same structure, or a `Cooldown` of one, does not retrace the step.
+    Other classes or list lengths retrace once and change the checkpoint's layout, so that orbax
+    needs `template`.
+
+    It warns of a jump of more than 1% at the next update, of a run that is already over, and where
+    only one of two rates, such as Muon's, changes.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        schedule: the new learning rate; or for several groups `{label: schedule}`, where a dict of
+            arguments by name may stand for a schedule.
+        group: the label of the one group to change.
+        schedules: other scheduled arguments, such as `weight_decay`. Beside a mapping of groups,
+            each is for every group that schedules it.
+    """
+    groups = groups_in(opt_state, "reschedule")
+    requests = _requests(groups, schedule, group, schedules, "reschedule")
+    runs, notes = {}, []
+    for label, (run, given) in requests.items():
+        if not given:
+            raise TypeError("reschedule: no schedule is given: pass the one to put in force.")
+        if RATE in given and not is_traced(run.clock):
+            check_schedule_fits_clock(int(run.clock.kind), given[RATE], "reschedule")
+        replaced = {
+            name: run.arguments[name].replaced_by(_storable(new, "reschedule"))
+            for name, new in given.items()
+        }
+        runs[label] = run.steered(replaced)
+        if not is_traced((run, given)):
+            found = [
+                *cautions.about_a_change(run, runs[label]),
+                *cautions.about_rates_left_out(runs[label], given),
+                *cautions.about_a_finished_run(runs[label]),
+            ]
+            notes += cautions.in_group(label, found)
+    _warn("reschedule", notes)
+    return with_runs(opt_state, runs)
+
+
+def resume(
+    opt_state: State,
+    schedule: ScheduleLike | ByGroup,
+    *,
+    policy: Literal["match", "checkpoint", "override"] = "match",
+    group: Hashable | None = None,
+    **schedules: ScheduleLike,
+) -> State:
+    """Settle a restored state against the schedules that the optimizer is now built with.
+
+    The counts of steps and tokens always come from the checkpoint. It warns where a value would
+    jump, and where the run is already over.
+
+    `"match"` compares configurations in float32, and not what is in force. Plain functions cannot
+    be compared. After `"checkpoint"` the saved schedule runs as a replacement, so later restarts
+    match the given one and keep the saved. The kind of clock comes from the optimizer: if it has
+    changed, reading the rate warns until you resume with `"override"`.
+
+    Without this call, a restored replacement or cooldown ends where the optimizer is now built with
+    another schedule. If it thus never applies, or ends for only one of two rates, reading the rate
+    warns.
+
+    Args:
+        opt_state: any restored state with `scheduled` in it.
+        schedule: the learning rate as it is configured now; or for several groups
+            `{label: schedule}`, where a dict of arguments by name may stand for a schedule.
+        policy: with `"match"`, any difference from the saved configuration is an error. With
+            `"checkpoint"` the saved schedules win, and with `"override"` the given ones.
+        group: the label of the one group to settle.
+        schedules: the other scheduled arguments, such as `weight_decay`.
+    """
+    if policy not in _POLICIES:
+        raise ValueError(f"resume: policy={brief(policy)} is unknown. {suggest(policy, _POLICIES)}")
+    groups = groups_in(opt_state, "resume")
+    if any(state.is_traced for state in groups.values()) or is_traced((schedule, schedules)):
+        raise TypeError(
+            "resume: the state is traced: call it right after the restore, outside jit."
+        )
+    runs, notes, mismatches = {}, [], []
+    for label, (run, given) in _requests(groups, schedule, group, schedules, "resume").items():
+        # A saved argument may be left out only if the optimizer no longer schedules it.
+        for name in stored.configured_names(groups[label]):
+            if name in run.arguments and name not in given:
+                raise TypeError(f"resume: {name} is scheduled too: pass it as {name}=....")
+        if policy == "match":
+            runs[label] = run
+            mismatches += cautions.in_group(label, cautions.about_differences(run, given))
+        else:
+            runs[label] = _reconfigured(run, given, keep_saved=policy == "checkpoint")
+        if policy == "override":
+            notes += cautions.in_group(label, cautions.about_a_change(run, runs[label]))
+        notes += cautions.in_group(label, cautions.about_a_finished_run(runs[label]))
+    if mismatches:
+        raise ValueError(
+            "resume: the schedule differs from the checkpoint's.\n"
+            + "".join(f"  {line}\n" for line in mismatches)
+            + "Pass policy='checkpoint' to keep the saved one, or 'override' for the new one."
+        )
+    _warn("resume", notes)
+    if policy == "match" and all(stored.is_up_to_date(groups[label]) for label in runs):
+        return opt_state
+    return with_runs(opt_state, runs)
+
+
+def _reconfigured(run: Run, given: Mapping[str, Schedule], *, keep_saved: bool) -> Run:
+    """The run with `given` as its configured schedules.
+
+    With `keep_saved`, the schedules that were in force stay so as replacements, and cooldowns go
+    on. Without it, both end.
+    """
+    arguments = {}
+    for name, schedule in given.items():
+        saved = run.arguments.get(name)
+        last_value = saved.value if saved else np.asarray(np.nan)
+        argument = ScheduledArgument.fresh(name, schedule)._replace(value=last_value)
+        if keep_saved and saved:
+            argument = argument.replaced_by(_storable(saved.uncooled, "resume"))
+            if saved.active_cooldown:
+                argument = argument._replace(replacement=saved.uncooled, cooldown=saved.cooldown)
+        arguments[name] = argument
+    external_values = {k: v for k, v in run.external_values.items() if k not in arguments}
+    run = run._replace(arguments=arguments, external_values=external_values)
+    run = run.with_flags(just_steered=NO, steering_ignored=NO)
+    return run if keep_saved else run.with_flags(just_overridden=YES, clock_changed=NO)
+
+
+def _requests(
+    groups: Groups,
+    schedule: ScheduleLike | ByGroup | None,
+    group: Hashable | None,
+    keywords: Arguments,
+    caller: Literal["reschedule", "resume"],
+) -> dict[Hashable, _Request]:
+    """Sort the arguments of `reschedule` or `resume` by group, and check them."""
+    by_label = _by_label(groups, schedule, group, caller)
+    runs = {label: stored.decode(groups[label]) for label in by_label}
+    scheduled_names = {label: set(run.arguments) for label, run in runs.items()}
+    if caller == "resume":  # the optimizer may schedule more arguments than the checkpoint did
+        for label, names in scheduled_names.items():
+            names.update(stored.configured_names(groups[label]))
+    scheduled_anywhere = set[str]().union(*scheduled_names.values())
+
+    requests = {}
+    for label, known in scheduled_names.items():
+        given = by_label[label]
+        if twice := given.keys() & keywords.keys():
+            raise TypeError(f"{caller}: {twice.pop()} is given twice: keep one.")
+        # A keyword goes to each group that schedules it. If none does, the check below reports it.
+        given |= {k: v for k, v in keywords.items() if k in known or k not in scheduled_anywhere}
+        if caller == "resume":  # users may pass all of the factory's arguments, even plain numbers
+            given = {k: v for k, v in given.items() if k in known or isinstance(v, Schedule)}
+        for name in given.keys() - known:
+            raise ValueError(
+                f"{caller}: {name} is not scheduled in this state. {suggest(name, known)}"
+            )
+        checked = {k: require_single(as_schedule(v, caller, k)) for k, v in given.items()}
+        requests[label] = _Request(runs[label], checked)
+    return requests
+
+
+def _by_label(
+    groups: Groups, schedule: ScheduleLike | ByGroup | None, group: Hashable | None, caller: str
+) -> dict[Hashable, dict[str, ScheduleLike]]:
+    """Bring each form of the `schedule` argument into one: `{label: {name: schedule}}`."""
+    by_label: Mapping[Hashable, ScheduleLike | Arguments | None]
+    if not isinstance(schedule, Mapping):
+        by_label = {one_label(groups, group, caller): schedule}
+    elif group is not None:
+        raise TypeError(f"{caller}: give a mapping of all groups, or one schedule with group=.")
+    else:
+        by_label = {one_label(groups, label, caller): given for label, given in schedule.items()}
+        if missing := [label for label in groups if label not in by_label]:
+            raise ValueError(
+                f"{caller}: the mapping has no schedule for the group {missing[0]!r}. Add it, or"
+                " pass one schedule with group=."
+            )
+    named = {}
+    for label, given in by_label.items():
+        arguments = given if isinstance(given, Mapping) else {RATE: given}
+        named[label] = {name: each for name, each in arguments.items() if each is not None}
+    return named
+
+
+def _storable(schedule: Schedule, caller: str) -> Schedule:
+    if holds_function(schedule):
+        raise TypeError(
+            f"{caller}: the schedule holds a plain function, which an optimizer's state cannot"
+            " hold. Build it from the catalogue or jaxsched.compat.optax; to cool down, use"
+            " jaxsched.cool_down."
+        )
+    return schedule
+
+
+def _warn(caller: str, notes: list[str]) -> None:
+    if notes:
+        warnings.warn(f"{caller}: {' '.join(notes)}", stacklevel=3)

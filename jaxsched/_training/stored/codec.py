@@ -1,0 +1,181 @@
+"""Decoding a state of any format to a run, and encoding a run."""
+
+import dataclasses
+import functools
+from collections.abc import Callable, Iterable, Mapping
+from typing import Generic
+
+import jax
+
+from jaxsched._core import Array, PyTree
+from jaxsched._training.clocks import NO
+from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument, Status
+from jaxsched._training.stored import format_2, layout
+from jaxsched._training.stored.format_1 import is_format_1, upgraded
+from jaxsched._training.stored.header import MAGIC_NUMBER, header_words, read_header
+from jaxsched._training.stored.integer_table import Table, with_header
+from jaxsched._training.stored.state_fields import AnyState, StoredState, in_place_of
+from jaxsched._training.stored.structure_texts import (
+    Structures,
+    as_text,
+    blank_argument,
+    blank_schedule,
+    scheduled_in,
+)
+
+
+def decode(state: StoredState) -> Run:
+    """The run that the state holds. A fault raises an error, or in a trace sets `Run.fault`."""
+    return format_2.read_run(upgraded(state))
+
+
+def encode(run: Run, *, like: AnyState) -> AnyState:
+    """A state that holds `run`, with the inner state, the wrappers and the devices of `like`."""
+    magic_number = MAGIC_NUMBER
+    if like.is_traced and not is_format_1(like):  # if it were not traced, damage would have raised
+        magic_number = format_2.checked_header(like).magic_number
+    return in_place_of(like, format_2.write_run(run, type(like), magic_number=magic_number))
+
+
+def encode_new(run: Run, cls: type[AnyState]) -> AnyState:
+    """The first state of a run, without its `inner_state`."""
+    return format_2.write_run(run, cls)
+
+
+# Parts of a run. These are quicker than `decode`, and also take states that `vmap` has stacked.
+
+
+def decode_status(state: StoredState) -> Status:
+    """The run's clock and flags. A fault raises an error, or in a trace sets `Status.fault`."""
+    return format_2.checked_header(upgraded(state)).status
+
+
+def decode_value(state: StoredState, name: str, status: Status) -> jax.Array:
+    """The value that an argument last had, or NaN if the state's `status` has a fault."""
+    return format_2.read_value(upgraded(state), name, status.fault)
+
+
+def saved_names(state: StoredState) -> list[str]:
+    """The arguments that the state has a value for, external ones included."""
+    return list(format_2.read_structures(upgraded(state)))
+
+
+def configured_names(state: StoredState) -> list[str]:
+    """The arguments that the optimizer schedules now. A restored run may have had others."""
+    return list(scheduled_in(upgraded(state).configured_structure))
+
+
+def change_status(state: AnyState, change: Callable[..., Status], *operands: PyTree) -> AnyState:
+    """A copy of the state with the status `change(status, *operands)`, computed on the device.
+
+    `change` is compiled, so pass the same function each time.
+    """
+    state = upgraded(state)
+    table = jax.tree.map(lambda words: _change_status(change, words, operands), state.counters)
+    return state._replace(counters=table)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _change_status(
+    change: Callable[..., Status], words: jax.Array, operands: tuple[PyTree, ...]
+) -> jax.Array:
+    if words.ndim > 2:
+        return jax.vmap(lambda one_table: _change_status(change, one_table, operands))(words)
+    header = read_header(format_2.checked_words(words))
+    header = header._replace(status=change(header.status, *operands))
+    return with_header(words, header_words(header))
+
+
+# The update. It takes its schedules from the optimizer, as constants of the compiled step, and from
+# the state only what `reschedule` and `cool_down` have changed.
+
+
+def saved_structure(state: StoredState) -> str:
+    """The classes that an `upgraded` state holds, as a static argument for `decode_for_update`."""
+    return as_text(format_2.read_structures(state))
+
+
+@dataclasses.dataclass(frozen=True)
+class DecodedForUpdate(Generic[AnyState]):
+    run: Run
+    # For each argument that is both saved and configured: whether it was saved with the schedule
+    # that it is configured with now.
+    is_unchanged: dict[str, Array]
+    _state: AnyState
+    _table: Table | None  # None if the run needs another layout than the state has
+    _magic_number: Array
+
+    def encode(self, run: Run) -> AnyState:
+        """The state after the update. `run` must still have the arguments of `self.run`."""
+        new = format_2.write_run(run, type(self._state), self._table, self._magic_number)
+        return in_place_of(self._state, new, keep_pytree=True)
+
+
+def decode_for_update(
+    state: AnyState,
+    structure: str,
+    configured: Mapping[str, ScheduledArgument],
+    external: Iterable[str],
+) -> DecodedForUpdate[AnyState]:
+    """The configured arguments, with the replacements and cooldowns that the state has for them.
+
+    Args:
+        state: a traced state that has been `upgraded`.
+        structure: its `saved_structure`.
+        configured: fresh arguments, with the schedules that the optimizer is built with.
+        external: the names of the optimizer's external arguments.
+    """
+    saved = _arguments_like(structure, configured)
+    table = format_2.table_by_column(state, saved, external)
+    header = format_2.checked_header(state)
+
+    # After a restore, the table may be laid out for other arguments or classes than `structure`
+    # says. The learning rate's flags and cooldown are always in the same columns. Those of other
+    # arguments are where we expect them if the names are the same, and schedules if the layout is.
+    saved_layout = layout.layout_checksum(saved)
+    same_names = header.names_checksum == layout.names_checksum(saved)
+    same_layout = header.layout_checksum == saved_layout
+    is_unreadable = ~same_names & header.others_steered
+
+    arguments, is_unchanged = dict(configured), {}
+    for name in sorted(configured.keys() & saved.keys()):
+        fresh, argument = configured[name], layout.read_steering(table, name, saved[name])
+        saved_checksum = table[layout.configuration_entry(name)]
+        is_unchanged[name] = saved_checksum == layout.configuration_checksum(fresh.configured)
+        is_unreadable |= is_unchanged[name] & argument.replaced & ~same_layout
+        if name != RATE:  # ignore flags that were read from the wrong columns
+            argument = argument.steered_only_if(same_names | is_unchanged[name])
+        if Structures.of(argument).configured == Structures.of(fresh).configured:
+            replacement = layout.read_schedule(table, name, "replacement", argument.replacement)
+            arguments[name] = argument._replace(replacement=replacement)
+        else:
+            arguments[name], is_unchanged[name] = _with_flags_of(argument, fresh), NO
+
+    run = Run(*header.status, arguments, {}).with_fault(is_unreadable, Fault.UNREADABLE)
+    reusable_table = table if layout.layout_checksum(arguments) == saved_layout else None
+    return DecodedForUpdate(run, is_unchanged, state, reusable_table, header.magic_number)
+
+
+def _arguments_like(
+    structure: str, configured: Mapping[str, ScheduledArgument]
+) -> dict[str, ScheduledArgument]:
+    """Arguments of this structure: with the configured schedules where they fit, else blanks."""
+    arguments = {}
+    for name, saved in scheduled_in(structure).items():
+        now = Structures.of(configured[name]) if name in configured else Structures()
+        if saved == now:
+            arguments[name] = configured[name]
+        elif saved.configured == now.configured:
+            replacement = blank_schedule(saved.replacement)
+            arguments[name] = configured[name]._replace(replacement=replacement)
+        else:
+            arguments[name] = blank_argument(name, saved)
+    return arguments
+
+
+def _with_flags_of(saved: ScheduledArgument, fresh: ScheduledArgument) -> ScheduledArgument:
+    """Start afresh with another class, but keep the flags from which the update sees what ends."""
+    cooldown = fresh.cooldown
+    if cooldown and saved.cooldown:
+        cooldown = cooldown._replace(active=saved.cooldown.active)
+    return fresh._replace(replaced=saved.replaced, cooldown=cooldown)
