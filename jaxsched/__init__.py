@@ -65,6 +65,7 @@ from jaxsched._report import Finding, check, describe, plot
 from jaxsched._running import load_results, study, sweep
 from jaxsched._training import (
     DecayByTokens,
+    Progress,
     consume,
     cool_down,
     hyperparameters,
@@ -108,6 +109,7 @@ __all__ = [
     "Piecewise",
     "PolynomialCycles",
     "PowerLaw",
+    "Progress",
     "Ramp",
     "Rate",
     "Repeat",

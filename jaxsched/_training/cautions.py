@@ -9,7 +9,6 @@ from collections.abc import Collection, Hashable, Iterable, Iterator, Mapping
 import jax
 import numpy as np
 
-from jaxsched._catalogue import Cooldown
 from jaxsched._core import (
     HOLD,
     BoundField,
@@ -101,11 +100,12 @@ def _end_of(run: Run, now: Position) -> float | None:
         return _as_float(now) if elapsed >= _as_float(cooldown.length) else None
     if cooldown:
         return _as_float(cooldown.start) + _as_float(cooldown.length)
-    if isinstance(schedule, Cooldown):
-        return float(schedule.start_step + schedule.steps)
-    if span := length_of(schedule).span:
-        return max(_as_float(span.warmup), _as_float(span.total))
-    # A schedule without `total_steps` has ended if it has come to rest at 0.
+    length = length_of(schedule)
+    if length.is_stated and math.isfinite(end := float(length.steps)):
+        if length.span and end == _as_float(length.span.total):
+            return max(end, _as_float(length.span.warmup))  # a warmup that is longer still finishes
+        return end
+    # A run may go on after a curve such as a `Ramp` has come down, unless the rate is then 0.
     last = stages_of(schedule)[-1]
     if last.curve in (HOLD, None) and call_schedule(schedule, now) == 0:
         return last.start

@@ -1,7 +1,7 @@
 """A run's clock: its counts of steps and tokens, and the position at which schedules are read."""
 
 import dataclasses
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias, cast
 
 import jax
 import jax.numpy as jnp
@@ -59,7 +59,7 @@ class Tokens(NamedTuple):
             raise TypeError(f"{label}={brief(count)} is not a single number: give a total.")
         if isinstance(count, jax.core.Tracer):
             return Tokens.of_traced(count)
-        number = count.item() if hasattr(count, "item") else count
+        number = cast(float, count.item() if hasattr(count, "item") else count)
         if not (0 <= number <= _MOST_TOKENS_AT_ONCE and number % 1 == 0):
             raise ValueError(
                 f"{label}={brief(number)} is not a count of tokens:"

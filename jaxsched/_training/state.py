@@ -66,15 +66,15 @@ class ScheduledState(stored.StoredState):
         return view | {"arguments": arguments | external}
 
     def __repr__(self) -> str:
-        """The decoded state. If there is none, the raw fields, after the reason for a real one."""
-        if not _holds_numbers(self):
-            return super().__repr__()
-        try:
-            fields = [f"{name}={value!r}" for name, value in self.decode().items()]
-        except Exception as error:  # printing a broken state is how users find out what is wrong
-            fields = [f"<cannot be decoded: {error}>"]
-            fields += [f"{name}={getattr(self, name)!r}" for name in self._fields[1:]]
-        return f"ScheduledState({', '.join(fields)}, inner_state={self.inner_state!r})"
+        """The decoded state, or else its raw fields. It never raises, since users debug with it."""
+        fields, reasons = self._asdict(), []
+        if _holds_numbers(self):
+            try:
+                fields = self.decode() | {"inner_state": self.inner_state}
+            except Exception as error:
+                reasons.append(f"<cannot be decoded: {error}>")
+        shown = [f"{name}={_safe_repr(value)}" for name, value in fields.items()]
+        return f"ScheduledState({', '.join(reasons + shown)})"
 
 
 def restore(configured_structure: str, *fields: PyTree) -> ScheduledState:
@@ -91,6 +91,13 @@ def _holds_numbers(state: ScheduledState) -> bool:
     leaves = jax.tree.leaves(state._replace(inner_state=None))
     are_arrays = all(isinstance(leaf, np.ndarray | np.generic | jax.Array) for leaf in leaves)
     return bool(leaves) and are_arrays and not is_traced(leaves)
+
+
+def _safe_repr(value: object) -> str:
+    try:
+        return repr(value)
+    except Exception as error:  # as for an array that was donated to a compiled step
+        return f"<{error}>"
 
 
 def _argument_view(argument: ScheduledArgument) -> dict[str, object]:

@@ -14,6 +14,7 @@ import pytest
 from flax import nnx, serialization
 
 import jaxsched as js
+from jaxsched._training import stored
 from tests.stored import recipes
 from tests.training import job
 
@@ -48,6 +49,14 @@ def test_runs_continue_at_the_same_rates(release, name):
         np.testing.assert_allclose(rates, expected["rates"], rtol=2e-7)
         np.testing.assert_allclose(params, expected["params"], rtol=1e-5)
         js.resume(state, **{k: v for k, v in arguments.items() if k != "clock"})
+
+
+@pytest.mark.parametrize("name", recipes.RUNS)
+def test_decoding_and_encoding_changes_no_bit(name):
+    saved = serialization.msgpack_restore((FORMATS / "2" / f"{name}.msgpack").read_bytes())["1"]
+    _, state = pickle.loads((FORMATS / "2" / f"{name}.pickle").read_bytes())
+    again = serialization.to_state_dict(stored.encode(stored.decode(state), like=state))
+    chex.assert_trees_all_equal(jax.device_get(again), saved, strict=True)
 
 
 @every_release

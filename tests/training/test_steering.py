@@ -34,6 +34,12 @@ def test_a_cooldown_changes_neither_the_trace_nor_the_layout(schedule):
     assert js.in_force(state)["learning_rate"](range(3, 8)).tolist() == rates[2:]
 
 
+def test_a_further_cooldown_at_the_same_step_starts_from_the_cooled_rate():
+    state = js.cool_down(sgd(STABLE).init(PARAMS), steps=4)
+    state = js.cool_down(js.set_progress(state, steps=2), steps=100)
+    assert run(sgd(STABLE), 3, js.cool_down(state, steps=2))[0] == [0.5, 0.25, 0]
+
+
 def test_cool_down_inside_jit():
     def step(state, index):
         state = jax.lax.cond(
@@ -241,6 +247,7 @@ def test_resume_warns_of_a_jump_above_one_percent(peak, warns, recwarn):
         2 * LINEAR,
         js.Cooldown(SLOW, start_step=1, steps=3),
         js.Ramp(init_value=1, end_value=0, steps=4),
+        js.Join([js.Constant(1), LINEAR.replace(total_steps=3, end_value=0.5)], boundaries=[1]),
     ],
 )
 def test_resume_warns_of_a_run_that_is_over(short):

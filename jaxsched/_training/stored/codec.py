@@ -12,7 +12,7 @@ from jaxsched._training.clocks import NO
 from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument, Status
 from jaxsched._training.stored import format_2, layout
 from jaxsched._training.stored.format_1 import is_format_1, upgraded
-from jaxsched._training.stored.header import MAGIC_NUMBER, header_words, read_header
+from jaxsched._training.stored.header import Header, header_words, read_header
 from jaxsched._training.stored.integer_table import Table, with_header
 from jaxsched._training.stored.state_fields import AnyState, StoredState, in_place_of
 from jaxsched._training.stored.structure_texts import (
@@ -31,10 +31,10 @@ def decode(state: StoredState) -> Run:
 
 def encode(run: Run, *, like: AnyState) -> AnyState:
     """A state that holds `run`, with the inner state, the wrappers and the devices of `like`."""
-    magic_number = MAGIC_NUMBER
+    old_header = None
     if like.is_traced and not is_format_1(like):  # if it were not traced, damage would have raised
-        magic_number = format_2.checked_header(like).magic_number
-    return in_place_of(like, format_2.write_run(run, type(like), magic_number=magic_number))
+        old_header = format_2.checked_header(like)
+    return in_place_of(like, format_2.write_run(run, type(like), old_header))
 
 
 def encode_new(run: Run, cls: type[AnyState]) -> AnyState:
@@ -82,8 +82,8 @@ def _change_status(
     if words.ndim > 2:
         return jax.vmap(lambda one_table: _change_status(change, one_table, operands))(words)
     header = read_header(format_2.checked_words(words))
-    header = header._replace(status=change(header.status, *operands))
-    return with_header(words, header_words(header))
+    changed = header._replace(status=change(header.status, *operands))
+    return with_header(words, header_words(changed, in_table=header))
 
 
 # The update. It takes its schedules from the optimizer, as constants of the compiled step, and from
@@ -102,12 +102,12 @@ class DecodedForUpdate(Generic[AnyState]):
     # that it is configured with now.
     is_unchanged: dict[str, Array]
     _state: AnyState
+    _header: Header
     _table: Table | None  # None if the run needs another layout than the state has
-    _magic_number: Array
 
     def encode(self, run: Run) -> AnyState:
         """The state after the update. `run` must still have the arguments of `self.run`."""
-        new = format_2.write_run(run, type(self._state), self._table, self._magic_number)
+        new = format_2.write_run(run, type(self._state), self._header, self._table)
         return in_place_of(self._state, new, keep_pytree=True)
 
 
@@ -153,7 +153,7 @@ def decode_for_update(
 
     run = Run(*header.status, arguments, {}).with_fault(is_unreadable, Fault.UNREADABLE)
     reusable_table = table if layout.layout_checksum(arguments) == saved_layout else None
-    return DecodedForUpdate(run, is_unchanged, state, reusable_table, header.magic_number)
+    return DecodedForUpdate(run, is_unchanged, state, header, reusable_table)
 
 
 def _arguments_like(

@@ -26,7 +26,6 @@ from jaxsched._training.clocks import NO
 from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument
 from jaxsched._training.stored import layout
 from jaxsched._training.stored.header import (
-    MAGIC_NUMBER,
     Header,
     damage_error,
     header_words,
@@ -144,31 +143,34 @@ def _table_by_name(state: StoredState, arguments: Mapping[str, ScheduledArgument
 
 
 def write_run(
-    run: Run, cls: type[AnyState], table: Table | None = None, magic_number: Array = MAGIC_NUMBER
+    run: Run, cls: type[AnyState], old_header: Header | None = None, old_table: Table | None = None
 ) -> AnyState:
     """A state that holds the run, and no `inner_state`.
 
     Args:
         run: what to write.
         cls: any class of state. The result has its `subclass_for` the run's structure.
-        table: the table that the run was read from, if the layout is still the same. Numbers that
-            have not changed are then left as they are.
-        magic_number: that of the state that the run was read from, so that damage stays visible.
+        old_header: the header that the run was read from. Its magic number is carried over, so
+            that damage stays visible.
+        old_table: the table that the run was read from, if the layout is still the same. Numbers
+            that have not changed are then left as they are.
     """
     numbers = layout.numbers_of(run.arguments, run.external_values)
     for name, argument in run.arguments.items():
         configuration = layout.configuration_checksum(argument.configured)
         numbers[layout.configuration_entry(name)] = configuration
     others_steered = (each.is_steered for name, each in run.arguments.items() if name != RATE)
-    header = Header(
+    header = (old_header or Header())._replace(
         status=run.status,
-        magic_number=magic_number,
         layout_checksum=np.asarray(layout.layout_checksum(run.arguments)),
         names_checksum=np.asarray(layout.names_checksum(run.arguments)),
         others_steered=functools.reduce(operator.or_, others_steered, NO),
         text_columns=np.asarray(len(numbers[layout.TEXT_ENTRY]), np.uint32),
     )
-    table = (table or Table.empty_for(numbers)).with_numbers(numbers, header_words(header))
+    if old_table is None:
+        table = Table.empty_for(numbers).with_numbers(numbers, header_words(header))
+    else:
+        table = old_table.with_numbers(numbers, header_words(header, in_table=old_header))
 
     gradients: Array = np.zeros(table.gradients.shape, np.float32)
     if is_traced(table.gradients):

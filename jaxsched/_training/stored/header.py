@@ -15,14 +15,14 @@ FORMAT = 2
 # the whole state changes it, the state is corrupt. It has more digits than float32 can hold, so
 # that a round trip through float32 shows too: that leaves just the base.
 _MAGIC_BASE = 0xA5C3_9600
-MAGIC_NUMBER: Array = np.asarray(_MAGIC_BASE + FORMAT, np.uint32)
+_MAGIC_NUMBER: Array = np.asarray(_MAGIC_BASE + FORMAT, np.uint32)
 
 _ZERO: Array = np.zeros((), np.uint32)
 
 
 class Header(NamedTuple):
     status: Status = Status()
-    magic_number: Array = MAGIC_NUMBER
+    magic_number: Array = _MAGIC_NUMBER
     # A compiled step reads the table by column. These three tell it whether it may.
     layout_checksum: Array = _ZERO  # of the names and shapes of all entries
     names_checksum: Array = _ZERO  # of the names of the scheduled arguments
@@ -60,9 +60,17 @@ _COLUMNS = (
 )
 
 
-def header_words(header: Header) -> list[Array]:
-    """The header's fields, in the order of their columns."""
-    return list(operator.attrgetter(*_COLUMNS)(header))
+def header_words(header: Header, in_table: Header | None = None) -> dict[int, Array]:
+    """The numbers to write, by column.
+
+    If the table already has the header `in_table`, the fields taken over from that are left out.
+    """
+    words = {}
+    for column, path in enumerate(_COLUMNS):
+        field = operator.attrgetter(path)
+        if in_table is None or field(header) is not field(in_table):
+            words[column] = field(header)
+    return words
 
 
 def read_header(words: Array) -> Header:
@@ -75,8 +83,8 @@ def read_header(words: Array) -> Header:
 
     header: Header = jax.tree.map_with_path(read, Header())
     xp, magic = numpy_for(words), header.magic_number
-    fault = xp.where(magic == MAGIC_NUMBER[()], header.status.fault, np.uint32(Fault.ALTERED))
-    is_newer = (magic >> 8 == _MAGIC_BASE >> 8) & (magic > MAGIC_NUMBER[()])
+    fault = xp.where(magic == _MAGIC_NUMBER, header.status.fault, np.uint32(Fault.ALTERED))
+    is_newer = (magic >> 8 == _MAGIC_BASE >> 8) & (magic > _MAGIC_NUMBER)
     for is_damaged, cause in (
         (is_newer, Fault.NEWER),
         (magic == np.uint32(_MAGIC_BASE), Fault.ROUNDED),

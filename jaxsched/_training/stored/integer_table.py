@@ -82,8 +82,8 @@ class Table:
             return number
         return with_gradient_of(self.gradients[entry.columns].reshape(entry.shape), number)
 
-    def with_numbers(self, numbers: Mapping[str, Array], header: Sequence[Array] = ()) -> Self:
-        """A copy with these numbers under their names, and `header` in the first columns.
+    def with_numbers(self, numbers: Mapping[str, Array], header: Mapping[int, Array] = {}) -> Self:
+        """A copy with these numbers under their names, and `header`'s in the columns of its keys.
 
         A number that was read from this very table is not written again, which saves the step work.
         """
@@ -133,20 +133,20 @@ def checksum(text: str) -> np.uint32:
     return np.uint32(zlib.crc32(text.encode()) // 2 + 1)
 
 
-def with_header(words: jax.Array, header: Sequence[Array]) -> jax.Array:
-    """A traced table's array, with `header` in its first columns."""
+def with_header(words: jax.Array, header: Mapping[int, Array]) -> jax.Array:
+    """A traced table's array, with `header`'s numbers in the columns of its keys."""
     no_gradients = jnp.zeros(words.shape[1], np.float32)
     return _write_traced(words, no_gradients, _header_entries(header))[0]
 
 
-def _header_entries(header: Sequence[Array]) -> list[tuple[Entry, Array]]:
-    return [(Entry(column, (), np.uint32), word) for column, word in enumerate(header)]
+def _header_entries(header: Mapping[int, Array]) -> list[tuple[Entry, Array]]:
+    return [(Entry(column, (), np.uint32), word) for column, word in header.items()]
 
 
 def _write_traced(
     words: jax.Array, gradients: jax.Array, changes: Sequence[tuple[Entry, Array]]
 ) -> tuple[jax.Array, jax.Array]:
-    """Write numbers with `where`, which XLA fuses into one kernel. `stack` takes one a number."""
+    """Write numbers with `where`, which XLA fuses into one kernel. `stack` would need many."""
     width = words.shape[1]
     integers, floats = jnp.zeros(width, np.uint32), jnp.zeros(width)
     is_float, is_changed = np.zeros(width, bool), np.zeros(words.shape, bool)
