@@ -256,6 +256,26 @@ def test_resume_warns_of_a_run_that_is_over(short):
         js.resume(run(sgd(short), 4)[1], short)
 
 
+def test_a_run_is_not_over_until_a_longer_warmup_has_finished():
+    short = LINEAR.replace(warmup_steps=6)
+    js.resume(js.set_progress(sgd(short).init(PARAMS), steps=5), short)  # warnings are errors
+    with pytest.warns(UserWarning, match="its schedule ends at 6"):
+        js.resume(js.set_progress(sgd(short).init(PARAMS), steps=6), short)
+
+
+def test_only_arguments_named_as_rates_cool_down():
+    one = js.Constant(1)
+    optimizer = js.scheduled(lambda rate, **_: optax.sgd(rate), one, head_lr=one, xlr=one)
+    state = js.set_progress(js.cool_down(optimizer.init(PARAMS), steps=2), steps=1)
+    assert js.hyperparameters(state) == {"learning_rate": 0.5, "head_lr": 0.5, "xlr": 1}
+
+
+def test_moving_the_clock_keeps_the_counted_tokens_of_the_warmup():
+    optimizer = sgd(SLOW.replace(warmup_steps=10), clock=js.DecayByTokens(total_tokens=1000))
+    warm = js.set_progress(optimizer.init(PARAMS), steps=10, tokens=200)
+    assert js.learning_rate(js.set_progress(warm, steps=20, tokens=600)) == pytest.approx(0.5)
+
+
 def test_an_end_above_the_present_rate_is_a_warning():
     with pytest.warns(UserWarning, match=r"will rise, from 0\.0003 to end_value=0\.1"):
         js.cool_down(sgd(js.Constant(3e-4)).init(PARAMS), steps=5, end_value=0.1)
