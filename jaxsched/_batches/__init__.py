@@ -1,12 +1,15 @@
-"""Building batches of schedules, and tables of them."""
+"""Building batches of schedules, taking them apart, and listing their runs beside the results."""
 
-from jaxsched._batches.batch import evaluate, stack, take, unstack
-from jaxsched._batches.grid import grid
-from jaxsched._batches.outcome import StudyResult
 from jaxsched._batches.rows import Rows, leading_size
-from jaxsched._batches.runs import as_batch
-from jaxsched._batches.sampling import log_uniform, sample, uniform
-from jaxsched._batches.table import column_name, input_columns, tabulate, varying_fields
+from jaxsched._batches.search import grid, log_uniform, sample, uniform
+from jaxsched._batches.stacking import as_batch, evaluate, stack, take, unstack
+from jaxsched._batches.tabulation import (
+    StudyResult,
+    column_name,
+    input_columns,
+    tabulate,
+    varying_fields,
+)
 
 __all__ = [
     "Rows",

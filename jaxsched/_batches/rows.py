@@ -1,14 +1,16 @@
-"""Pytrees with one row for each run."""
+"""Pytrees in which every leaf has a leading axis, with one row for each run."""
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._core import (
+    Array,
+    PyTree,
     Schedule,
     StoredLeaf,
     batch_size,
@@ -18,12 +20,17 @@ from jaxsched._core import (
     structure_text,
 )
 
+_RowIndex: TypeAlias = int | slice | np.ndarray
 
-def leading_size(tree: Any, place: str) -> int:
-    """The length of the leading axis that all the leaves share."""
+
+def leading_size(tree: PyTree, label: str) -> int:
+    """The number of rows, which must be the same for every leaf.
+
+    `label` names the tree in error messages, as in "sweep: batch".
+    """
     sizes = {}
     for path, part in jax.tree.leaves_with_path(tree, is_leaf=lambda x: isinstance(x, Schedule)):
-        name = place + jax.tree_util.keystr(path)
+        name = label + jax.tree_util.keystr(path)
         if isinstance(part, Schedule):
             size, fix = batch_size(part), "make a batch with jaxsched.stack or jaxsched.grid"
         else:
@@ -32,53 +39,73 @@ def leading_size(tree: Any, place: str) -> int:
             raise ValueError(f"{name} has no leading axis: {fix}.")
         sizes[name] = size
     if len(set(sizes.values())) > 1:
-        first, other = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        shortest, longest = min(sizes, key=sizes.__getitem__), max(sizes, key=sizes.__getitem__)
+        without_caller = longest.split(": ")[-1]
         raise ValueError(
-            f"{first} has {sizes[first]} rows, but {other.split(': ')[-1]} has {sizes[other]}:"
+            f"{shortest} has {sizes[shortest]} rows, but {without_caller} has {sizes[longest]}:"
             " give every leaf one row for each run."
         )
     if not any(sizes.values()):
-        raise ValueError(f"{place} is empty: give at least one run.")
+        raise ValueError(f"{label} is empty: give at least one run.")
     return max(sizes.values())
 
 
 @dataclasses.dataclass(frozen=True)
 class Rows:
-    """A pytree held on the host. NumPy cannot hold random keys, so they are held as their data."""
+    """A flattened pytree of NumPy arrays, whose rows are read and assigned by indexing it.
 
-    structure: Any
-    arrays: list[Any]
-    key_kinds: list[Any]  # None for a leaf that is not a key
+    NumPy cannot hold JAX's random keys. So a key is kept as its raw data, and `tree` wraps it
+    again.
+    """
+
+    structure: jax.tree_util.PyTreeDef
+    arrays: list[Any]  # NumPy arrays, except that a Python number stays one
+    key_kinds: list[Any]  # for each array, its `jax.random.key_impl`, or None if it is not a key
 
     @staticmethod
-    def of(tree: Any) -> "Rows":
+    def of(tree: PyTree) -> "Rows":
+        """Flatten a pytree, and copy its arrays to the host."""
         leaves, structure = jax.tree.flatten(tree)
         raw = [jax.random.key_data(leaf) if is_key(leaf) else leaf for leaf in leaves]
         kinds = [jax.random.key_impl(leaf) if is_key(leaf) else None for leaf in leaves]
         return Rows(structure, jax.device_get(raw), kinds)
 
     @staticmethod
-    def blank_like(row: Any, size: int) -> "Rows":
-        """Room for `size` rows with the shapes and dtypes of `row`."""
-        return Rows.of(jax.tree.map(lambda x: jnp.zeros((0, *x.shape), x.dtype), row)).blank(size)
+    def blank_like(row: PyTree, size: int) -> "Rows":
+        """`size` rows of zeros, each with the shapes and dtypes of `row`."""
+        no_rows = jax.tree.map(lambda leaf: jnp.zeros((0, *leaf.shape), leaf.dtype), row)
+        return Rows.of(no_rows).blank(size)
 
     def blank(self, size: int) -> "Rows":
+        """`size` rows of zeros, each with the shapes and dtypes of these rows."""
         arrays = [np.zeros((size, *array.shape[1:]), array.dtype) for array in self.arrays]
         return dataclasses.replace(self, arrays=arrays)
 
-    def __getitem__(self, rows: Any) -> "Rows":
+    def __getitem__(self, rows: _RowIndex) -> "Rows":
         return dataclasses.replace(self, arrays=[array[rows] for array in self.arrays])
 
-    def __setitem__(self, rows: Any, source: "Rows") -> None:
+    def __setitem__(self, rows: _RowIndex | tuple[_RowIndex, ...], source: "Rows") -> None:
         for array, values in zip(self.arrays, source.arrays, strict=True):
             array[rows] = values
 
-    def raw_tree(self) -> Any:
-        """The pytree of these very arrays, with random keys as their data."""
+    def tree(self, place: Callable[[np.ndarray], Array] = lambda array: array) -> PyTree:
+        """The original pytree. Each array goes through `place`, which may put it on a device."""
+        leaves = [
+            array if kind is None else jax.random.wrap_key_data(array, impl=kind)
+            for array, kind in zip(map(place, self.arrays), self.key_kinds, strict=True)
+        ]
+        return jax.tree.unflatten(self.structure, leaves)
+
+    def raw_tree(self) -> PyTree:
+        """The pytree with random keys left as raw data. Its leaves are the arrays, not copies."""
         return jax.tree.unflatten(self.structure, self.arrays)
 
     def stored(self) -> list[StoredLeaf]:
-        """The arrays under names that outlast a new field in a class."""
+        """Each array with a name to save it under.
+
+        A schedule's leaves are named after its fields. So the names stay the same when its class
+        gains a field, as the order of the leaves would not.
+        """
         leaves = []
         for path, part in jax.tree.leaves_with_path(self.raw_tree(), is_leaf=is_record):
             name = jax.tree_util.keystr(path)
@@ -87,11 +114,3 @@ class Rows:
             else:
                 leaves.append(StoredLeaf(name, part, None))
         return leaves
-
-    def tree(self, place: Callable[[Any], Any] = lambda array: array) -> Any:
-        """The pytree again, with its arrays passed through `place`."""
-        leaves = [
-            array if kind is None else jax.random.wrap_key_data(array, impl=kind)
-            for array, kind in zip(map(place, self.arrays), self.key_kinds, strict=True)
-        ]
-        return jax.tree.unflatten(self.structure, leaves)

@@ -5,7 +5,7 @@ import pytest
 
 import jaxsched as js
 from jaxsched import forecast
-from jaxsched._batches.outcome import StudyResult
+from jaxsched._batches import StudyResult
 from jaxsched._logs.log import Log
 from tests.forecast.world import (
     LENGTH,

@@ -216,7 +216,7 @@ def test_one_trace_and_few_compiles_for_many_branch_points():
     functions, options = (jnp.zeros_like, step, abs), {"devices": jax.devices()[:1]}
     js.study(*functions, runs, every=5, keep=keep, **options)
     mesh = jax.sharding.Mesh(options["devices"], ("runs",))
-    assert 2 <= js._study.programs.programs_for(*functions, mesh).advance._cache_size() <= 5
+    assert 2 <= js._running.programs.programs_for(*functions, mesh).advance._cache_size() <= 5
     assert len(traces) <= 3  # the checks trace it too, but another width does not
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from tests.sweeps import job
+from tests.running import job
 
 
 def test_a_killed_study_keeps_its_finished_runs(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import jaxsched as js
 from tests.catalogue.cases import COSINE, FALL, ORDINARY
-from tests.sweeps.test_batch import NOAM, assert_holds
+from tests.batches.test_stacking import NOAM, assert_holds
 
 JOIN = js.Join([COSINE, COSINE], boundaries=[40])
 KEY = jax.random.key(0)

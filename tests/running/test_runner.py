@@ -12,7 +12,7 @@ import pytest
 
 import jaxsched as js
 from jaxsched._running import progress
-from tests.sweeps import job
+from tests.running import job
 
 BATCH, TARGET = job.work()
 VALUES = js.grid(js.Constant(0), value=range(5))
