@@ -2,6 +2,7 @@
 
 from jaxsched import forecast as forecast
 from jaxsched._batches import (
+    StudyResult,
     evaluate,
     grid,
     log_uniform,
@@ -118,6 +119,7 @@ __all__ = [
     "Share",
     "Shift",
     "SignedValue",
+    "StudyResult",
     "ThreeStage",
     "Value",
     "Values",

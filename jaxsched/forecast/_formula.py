@@ -1,68 +1,86 @@
-"""The law, as a sum over cells of steps. It runs on NumPy's arrays and on JAX's alike."""
+"""The formula of the loss, on NumPy's arrays for fitting and on JAX's for forecasts.
 
-from typing import Any, NamedTuple
+The law, which docs/forecast.md writes out, sums over every update so far. To make the cost
+independent of the length of the run, the updates are grouped into *cells*: stretches of
+consecutive steps, in which the rate is taken to be constant.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from jaxsched._core import Array, is_traced, numpy_for, with_gradient_of
+from jaxsched._core import Array, Number, is_traced, numpy_for, with_gradient_of
 
 
 class Parameters(NamedTuple):
-    """Of `L = L0 + A * P**-alpha * (1 + D / (P + D)) + B * N`. All are positive."""
+    """The parameters of `loss = L0 + A * P**-alpha * (1 + D / (P + D)) + B * N`. All are positive.
 
-    L0: Any
-    A: Any
-    alpha: Any
-    D: Any
-    r: Any
-    h: Any
-    B: Any
-    q: Any
-    C: Any
-    beta: Any
+    `P` is the amount of learning so far, and `N` is the noise that is still in the weights.
+    """
+
+    L0: Number  # the loss after endless training
+    A: Number  # the scale of the loss that learning removes
+    alpha: Number  # how fast learning removes it
+    D: Number  # the amount of learning that the slow start lasts for
+    r: Number  # a step learns as this power of its rate
+    h: Number  # the rate above which a step's returns diminish
+    B: Number  # the scale of the loss that noise adds
+    q: Number  # a step adds noise as this power of its rate
+    C: Number  # how soon old noise begins to fade
+    beta: Number  # how fast it then fades
 
 
 class Units(NamedTuple):
-    """What rates and steps are measured in: the highest peak and the longest of the fitted runs."""
+    """What the formula divides rates and steps by, so that its parameters have no units."""
 
-    rate: Any
-    steps: Any
+    rate: float  # the highest peak of the fitted runs
+    steps: float  # the length of the longest one
 
 
-def cells(steps: Array, edges: Array) -> tuple[Array, Array]:
-    """The first step and the width of each cell of the updates before `steps`, on a new last axis.
+class LossOfCells(NamedTuple):
+    loss: Array
+    # For each cell, roughly how far the loss moves if the cell's rate goes from 0 to `Units.rate`.
+    sensitivity: Array
 
-    `edges` rise from 0 to 1. Even ones give cells that are narrow in the warmup, and narrower
-    still at the end, which the loss depends on most.
+
+def split_into_cells(steps: Array, edges: Array) -> tuple[Array, Array]:
+    """Split the updates before `steps` into cells, and return each cell's first step and width.
+
+    The cells are a new last axis. `edges` rise from 0 to 1, and are mapped to steps unevenly:
+    evenly spaced edges give narrow cells in the warmup, and narrower ones at the end, which matters
+    most to the loss. A cell may be empty.
     """
     xp = numpy_for((steps, edges))
-    exact = steps[..., None] * xp.sin(np.pi / 2 * (1 - edges)) ** 4
-    ahead = with_gradient_of(exact, exact.round()) if is_traced(exact) else exact.round()
-    return ahead[..., :1] - ahead[..., :-1], ahead[..., :-1] - ahead[..., 1:]
+    unrounded = steps[..., None] * xp.sin(np.pi / 2 * (1 - edges)) ** 4
+    remaining = unrounded.round()  # the number of updates after each edge
+    if is_traced(unrounded):
+        remaining = with_gradient_of(unrounded, remaining)
+    return remaining[..., :1] - remaining[..., :-1], remaining[..., :-1] - remaining[..., 1:]
 
 
-class Terms(NamedTuple):
-    loss: Array
-    leverage: Array  # for each cell, about how far the loss moves if its rate goes from 0 to 1
-
-
-def terms(law: Parameters, units: Units, rates: Array, widths: Array) -> Terms:
-    """The loss after the cells on the last axis, each of `widths` updates at a rate of `rates`."""
+def loss_of_cells(law: Parameters, units: Units, rates: Array, widths: Array) -> LossOfCells:
+    """The loss after all the cells on the last axis. A cell is `widths` updates at `rates`."""
     xp = numpy_for((law, rates))
-    moving = rates > 0
-    rates = xp.where(moving, rates / units.rate, 1)  # a power of 0 has no gradient
-    log_rates, widths = xp.log(rates), xp.where(moving, widths, 0)
+    # An update at rate 0 does nothing, but the logarithm of 0 would spoil the gradient. So such a
+    # cell gets the rate 1 and the width 0.
+    is_positive = rates > 0
+    rates = xp.where(is_positive, rates / units.rate, 1)
+    log_rates, widths = xp.log(rates), xp.where(is_positive, widths, 0)
 
-    # Progress: a higher rate learns more in a step, but less than in proportion.
-    speeds = xp.exp(law.r * log_rates) * (1 + law.h) / (rates + law.h)
-    progress = (1 + (speeds * widths).sum(-1)) / units.steps
-    unlearnt = law.A * progress**-law.alpha * (1 + law.D / (progress + law.D))
+    # Learning: a step at a higher rate learns more, but less than in proportion.
+    learning_per_step = xp.exp(law.r * log_rates) * (1 + law.h) / (rates + law.h)
+    learning = (1 + (learning_per_step * widths).sum(-1)) / units.steps
+    reducible_loss = law.A * learning**-law.alpha * (1 + law.D / (learning + law.D))
 
-    # Noise: each step adds some, which fades with the sum of the rates that follow.
-    since = xp.cumsum((rates * widths)[..., ::-1], -1)[..., ::-1]
-    left = xp.exp(-law.beta * xp.log(1 + law.C * since))
-    weights = xp.concatenate([left[..., 1:], xp.ones_like(left[..., :1])], -1) - left
+    # Noise: each step adds some, and that fades as the rates of the later steps add up. So the
+    # noise is a weighted sum over the rates, in which the most recent ones weigh the most.
+    sum_of_later_rates = xp.cumsum((rates * widths)[..., ::-1], -1)[..., ::-1]
+    unfaded = xp.exp(-law.beta * xp.log(1 + law.C * sum_of_later_rates))
+    weights = xp.concatenate([unfaded[..., 1:], xp.ones_like(unfaded[..., :1])], -1) - unfaded
     noise = (weights * xp.exp(law.q * log_rates)).sum(-1)
 
-    slope = law.alpha * unlearnt / (progress * units.steps)
-    return Terms(law.L0 + unlearnt + law.B * noise, slope[..., None] * widths + law.B * weights)
+    gain_per_step = law.alpha * reducible_loss / (learning * units.steps)
+    return LossOfCells(
+        loss=law.L0 + reducible_loss + law.B * noise,
+        sensitivity=gain_per_step[..., None] * widths + law.B * weights,
+    )

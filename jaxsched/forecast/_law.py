@@ -1,10 +1,8 @@
-"""A fitted law, and what can be asked of it."""
+"""`Law`: a fitted law, which forecasts losses, chooses schedules, and is drawn and saved."""
 
-import os
 import warnings
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +11,7 @@ import numpy as np
 from jaxsched._batches import stack
 from jaxsched._catalogue import Piecewise
 from jaxsched._core import (
+    Array,
     Number,
     Schedule,
     ScheduleLike,
@@ -22,19 +21,33 @@ from jaxsched._core import (
     fresh_views,
     is_real,
     is_traced,
+    length_of,
     numpy_for,
     require_single,
     to_float,
 )
-from jaxsched._report import Extent, as_concrete_schedule, as_total_steps, wording
-from jaxsched.forecast import _storage
-from jaxsched.forecast._ascent import Ascent
-from jaxsched.forecast._design import design
-from jaxsched.forecast._evidence import Evidence
+from jaxsched._files import PathLike, as_path
+from jaxsched._report import (
+    Extent,
+    add_legend,
+    as_concrete_schedule,
+    as_total_steps,
+    axes_for,
+    colours_for,
+    labelled_runs,
+    literal,
+    wording,
+)
+from jaxsched.forecast._choosing import design_piecewise, tune_fields
+from jaxsched.forecast._evidence import Ascent, Evidence
 from jaxsched.forecast._formula import Parameters
-from jaxsched.forecast._picture import Band, draw
-from jaxsched.forecast._prediction import Prediction, deviations, predictions
-from jaxsched.forecast._tuning import tune
+from jaxsched.forecast._prediction import Prediction, predictions, standard_deviations
+from jaxsched.forecast._stored import read_law, write_law
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_Plottable: TypeAlias = ScheduleLike | Sequence[ScheduleLike] | Mapping[Any, ScheduleLike]
 
 
 class Law:
@@ -69,11 +82,12 @@ class Law:
             schedule_or_batch: a schedule, a function of the step, or a batch.
             steps: the number of updates made, or a list or an array of such numbers.
         """
-        found, schedule, steps = self._forecast("interval", schedule_or_batch, steps)
+        prediction, schedule, steps = self._forecast("interval", schedule_or_batch, steps)
         law, evidence = self._parameters, self._evidence
-        deviation = deviations(law, self._covariance.view(), evidence.units, schedule, steps)
-        margin = jnp.hypot(deviation, evidence.blind_spot(law, found, steps))
-        return jnp.maximum(found.loss - margin, 0), found.loss + margin
+        covariance = fresh_views(self._covariance)
+        deviation = standard_deviations(law, covariance, evidence.units, schedule, steps)
+        margin = jnp.hypot(deviation, evidence.model_error(law, prediction, steps))
+        return jnp.maximum(prediction.loss - margin, 0), prediction.loss + margin
 
     def optimize(
         self, schedule: Schedule, *fields: str, total_steps: float | None = None
@@ -86,14 +100,14 @@ class Law:
             schedule: one schedule. The fields that are not named stay as they are.
             fields: names, or paths as `replace` takes them.
             total_steps: the length of the run, which also becomes the schedule's `total_steps`; by
-                default that field.
+                default the schedule's own length.
         """
         schedule = require_single(as_concrete_schedule(schedule, "optimize"))
         if not fields or not all(isinstance(name, str) for name in fields):
             raise TypeError("optimize: name each field to tune: optimize(schedule, 'peak_value').")
         if "total_steps" in fields and total_steps is None:
             raise ValueError("optimize: a longer run is always better: give total_steps= too.")
-        length = as_total_steps(total_steps, "optimize") or Extent.of(schedule).own_steps
+        length = as_total_steps(total_steps, "optimize") or _own_length(schedule)
         if length is None:
             raise ValueError(
                 f"optimize: {type(schedule).__name__} has no length: give total_steps=."
@@ -101,19 +115,27 @@ class Law:
         if total_steps is not None and "total_steps" in fields_of(schedule):
             schedule = schedule.replace(total_steps=length)
 
-        own, limit = Ascent.of(schedule, length), self._evidence.boldest
-        limit = limit._replace(first=max(limit.first, own.first * (own.warmup_steps > 0)))
-        if "peak_value" not in fields and limit.peak < own.peak < 1.01 * limit.peak:
-            limit = limit._replace(peak=own.peak)  # a log can miss its run's peak by a little
-        if own.warmup_steps < limit.warmup_steps and not any("warmup" in x for x in fields):
-            warnings.warn(f"optimize: {self._short_warmup(own.warmup_steps)}.", stacklevel=2)
-            limit = limit._replace(warmup_steps=own.warmup_steps)
+        given, limit = Ascent.of(schedule, length), self._evidence.steepest_ascent
+        # Where the caller's own schedule is past the limit in these ways, the limit gives way.
+        if given.warmup_steps > 0 and given.first_rate > limit.first_rate:
+            limit = limit._replace(first_rate=given.first_rate)
+        if "peak_value" not in fields and limit.peak < given.peak < 1.01 * limit.peak:
+            limit = limit._replace(peak=given.peak)  # a log can miss its run's peak by a little
+        if given.warmup_steps < limit.warmup_steps and not any("warmup" in x for x in fields):
+            message = self._short_warmup_message(given.warmup_steps)
+            warnings.warn(f"optimize: {message}.", stacklevel=2)
+            limit = limit._replace(warmup_steps=given.warmup_steps)
 
         def final_losses(batch: Schedule) -> np.ndarray:
             return np.asarray(self._predictions(batch, to_float(float(length))).loss, np.float64)
 
-        best = tune(final_losses, schedule, fields, length, limit)
-        self._forecast("optimize", best, length)
+        best = tune_fields(final_losses, schedule, fields, length, limit)
+        if total_steps is None and _own_length(best) != length:
+            raise ValueError(
+                f"optimize: tuning {', '.join(fields)} moves the end of the schedule: give"
+                " total_steps=, the step at which the loss should be lowest."
+            )
+        self._forecast("optimize", best, length)  # for its warnings
         return best
 
     def design(self, *, total_steps: float, warmup_steps: float | None = None) -> Piecewise:
@@ -125,10 +147,8 @@ class Law:
             total_steps: the length of the run.
             warmup_steps: the length of the warmup from 0; by default, and at least, the fitted one.
         """
-        length, shortest = (
-            as_total_steps(total_steps, "design"),
-            self._evidence.boldest.warmup_steps,
-        )
+        length = as_total_steps(total_steps, "design")
+        shortest = self._evidence.steepest_ascent.warmup_steps
         if length is None:
             raise TypeError("design: total_steps=None is not a number: give a count.")
         asked = shortest if warmup_steps is None else warmup_steps
@@ -140,14 +160,16 @@ class Law:
                 f"{length}, and so must the fitted warmup of {wording.steps(shortest)}."
             )
         if asked < shortest:
-            warnings.warn(
-                f"design: {self._short_warmup(int(asked))}: it is lengthened.", stacklevel=2
-            )
-        best = design(self._parameters, self._evidence.units, length, max(int(asked), shortest))
-        self._forecast("design", best, length)
+            message = self._short_warmup_message(int(asked))
+            warnings.warn(f"design: {message}: it is lengthened.", stacklevel=2)
+        warmup = max(int(asked), shortest)
+        best = design_piecewise(self._parameters, self._evidence.units, length, warmup)
+        self._forecast("design", best, length)  # for its warnings
         return best
 
-    def plot(self, *schedules: Any, total_steps: float | None = None, ax: Any = None) -> Any:
+    def plot(
+        self, *schedules: _Plottable, total_steps: float | None = None, ax: "Axes | None" = None
+    ) -> "Axes":
         """Draw the fitted runs, and forecasts with their bands. Returns the matplotlib axes.
 
         Args:
@@ -155,72 +177,100 @@ class Law:
             total_steps: how far to forecast; by default, what each schedule suggests.
             ax: the matplotlib axes to draw in; by default new ones.
         """
-        total_steps, bands = as_total_steps(total_steps, "plot"), {}
-        for name, schedule in _labelled(schedules):
+        total_steps = as_total_steps(total_steps, "plot")
+        forecasts = {}  # all are made first, so that an error leaves no half-drawn figure
+        for name, schedule in _labelled_schedules(schedules):
             length = total_steps or Extent.of(schedule).shown_steps
             steps = np.linspace(min(self._evidence.earliest_step, length), length, 256).round()
-            bands[name] = Band(
-                steps, self.predict(schedule, steps), *self.interval(schedule, steps)
-            )
-        return draw(self._evidence, bands, ax)
+            forecasts[name] = steps, self.predict(schedule, steps), self.interval(schedule, steps)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+        (axes,) = axes_for(ax, 1)
+        curves, lines = self._evidence.curves, []
+        colours = iter(colours_for(len(curves) + len(forecasts)))
+        for curve in curves:
+            label = literal(curve.name)
+            lines += axes.plot(curve.steps, curve.fitted, label=label, color=next(colours), lw=1)
+            axes.plot(curve.steps, curve.losses, ".", color=lines[-1].get_color(), markersize=3)
+        for name, (steps, losses, (low, high)) in forecasts.items():
+            lines += axes.plot(steps, losses, "--", label=literal(name), color=next(colours))
+            axes.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
+        axes.set(xlabel=axes.get_xlabel() or "step", ylabel=axes.get_ylabel() or "loss")
+        add_legend(axes, lines, own_figure=ax is None)
+        return axes
+
+    def save(self, path: PathLike) -> None:
         """Write the law as JSON, for `forecast.load`. A failure leaves the old file whole.
 
         Args:
             path: the file to write.
         """
-        file = Path(os.path.expanduser(path))
-        _storage.write(file, self._parameters, self._covariance, self._evidence)
+        write_law(as_path(path), self._parameters, self._covariance, self._evidence)
 
     def __repr__(self) -> str:
         values = ", ".join(f"{name}={x:.4g}" for name, x in self._parameters._asdict().items())
         lines = [f"Law({values})", "", f"{'peak':>10}{'steps':>12}{'mean error':>12}  run"]
-        for run in self._evidence.runs:
-            peak = wording.rate(run.ascent.peak)
-            lines.append(f"{peak:>10}{run.length:>12,}{run.error:>12.4f}  {run.name}")
+        for curve in self._evidence.curves:
+            peak = wording.rate(curve.ascent.peak)
+            lines.append(f"{peak:>10}{curve.length:>12,}{curve.mean_error:>12.4f}  {curve.name}")
         return "\n".join(lines)
 
     def _predictions(self, schedule: Schedule, steps: jax.Array) -> Prediction:
         return predictions(self._parameters, self._evidence.units, fresh_views(schedule), steps)
 
     def _forecast(
-        self, caller: str, given: Any, steps: Any
+        self, caller: str, given: ScheduleLike, steps: Number | Sequence[float]
     ) -> tuple[Prediction, Schedule, jax.Array]:
-        """The prediction and the checked arguments, with all that can be said outside a trace."""
+        """Check the arguments and predict. Returns the prediction and the converted arguments.
+
+        Outside a trace, it also refuses invalid rates, and warns of a forecast that is doubtful.
+        """
         schedule, counts = as_schedule(given, caller), _as_steps(steps, caller)
-        found = self._predictions(schedule, to_float(counts))
-        if not is_traced((found, counts)):
-            if np.isnan(found.loss).any():
+        prediction = self._predictions(schedule, to_float(counts))
+        if not is_traced((prediction, counts)):
+            if np.isnan(prediction.loss).any():
                 raise ValueError(
                     f"{caller}: the schedule has rates that are negative or not finite."
                 )
-            if cautions := " Also, ".join(self._evidence.cautions(found, counts)):
-                warnings.warn(f"{caller}: {cautions} Do not rely on the forecast.", stacklevel=3)
-        return found, fresh_views(schedule), to_float(counts)
+            reasons = self._evidence.reasons_for_doubt(prediction, np.asarray(counts))
+            if message := " Also, ".join(reasons):
+                warnings.warn(f"{caller}: {message} Do not rely on the forecast.", stacklevel=3)
+        return prediction, fresh_views(schedule), to_float(counts)
 
-    def _short_warmup(self, steps: int) -> str:
-        fitted = wording.steps(self._evidence.boldest.warmup_steps)
+    def _short_warmup_message(self, steps: int) -> str:
+        fitted = wording.steps(self._evidence.steepest_ascent.warmup_steps)
         return f"a warmup of {steps:,} is shorter than the fitted {fitted}, and may diverge"
 
 
-def load(path: str | os.PathLike[str]) -> Law:
+def load(path: PathLike) -> Law:
     """Read a law that `Law.save` wrote.
 
     Args:
         path: the JSON file.
     """
-    return Law(*_storage.read(Path(os.path.expanduser(path))))
+    return Law(*read_law(as_path(path)))
 
 
 def risks(law: Law, schedule: Schedule, total_steps: int) -> list[str]:
-    """How a schedule is clearly bolder than the runs, whose logs show their ascent only roughly."""
-    own, seen = Ascent.of(schedule, total_steps), law._evidence.boldest
-    found = ["a higher peak"] * (own.peak > 1.02 * seen.peak)
-    return found + ["a shorter warmup"] * (own.warmup_steps < seen.warmup_steps // 2)
+    """The ways in which a schedule is more likely to diverge than the fitted runs, in words.
+
+    Only clear differences count, because a log shows its run's peak and warmup only roughly.
+    """
+    ascent, limit = Ascent.of(schedule, total_steps), law._evidence.steepest_ascent
+    found = []
+    if ascent.peak > 1.02 * limit.peak:
+        found.append("a higher peak")
+    if ascent.warmup_steps < limit.warmup_steps // 2:
+        found.append("a shorter warmup")
+    return found
 
 
-def _as_steps(given: Any, caller: str) -> Any:
+def _own_length(schedule: Schedule) -> int | None:
+    """The number of updates after which a schedule ends, or None if it has no usable end."""
+    updates = float(length_of(schedule).updates)
+    return int(updates) if 1 <= updates <= 2**53 else None
+
+
+def _as_steps(given: Number | Sequence[float], caller: str) -> Array:
     steps = numpy_for(given).asarray(given)
     if not is_real(steps):
         raise TypeError(f"{caller}: steps={brief(given)} is not a number or an array of numbers.")
@@ -231,15 +281,18 @@ def _as_steps(given: Any, caller: str) -> Any:
     return steps.astype(np.float64)
 
 
-def _labelled(arguments: tuple[Any, ...]) -> list[tuple[str, Schedule]]:
-    named: list[tuple[str, Schedule]] = []
-    unnamed: list[Any] = []
+def _labelled_schedules(arguments: Sequence[_Plottable]) -> list[tuple[str, Schedule]]:
+    """The schedules that `plot` was given, each with its label for the legend."""
+    labelled: list[tuple[str, Schedule]] = []
+    unnamed: list[ScheduleLike] = []
     for argument in arguments:
         if isinstance(argument, Mapping):
-            named += [(str(k), as_concrete_schedule(v, "plot")) for k, v in argument.items()]
+            labelled += [(str(k), as_concrete_schedule(v, "plot")) for k, v in argument.items()]
+        elif isinstance(argument, Sequence) and not isinstance(argument, str):
+            unnamed += argument
         else:
-            unnamed += argument if isinstance(argument, list | tuple) else [argument]
-    if unnamed:
-        runs = wording.labelled_runs(stack(unnamed))
-        named += [("forecast", runs[0][1])] if len(runs) == 1 else runs
-    return [(name, require_single(schedule)) for name, schedule in named]
+            unnamed.append(argument)
+    if unnamed:  # these are labelled by the fields in which they differ
+        runs = labelled_runs(stack(unnamed))
+        labelled += [("forecast", runs[0][1])] if len(runs) == 1 else runs
+    return [(label, require_single(schedule)) for label, schedule in labelled]
