@@ -12,15 +12,11 @@ from jaxsched._core import (
     Array,
     PyTree,
     Schedule,
-    StoredLeaf,
     batch_size,
     is_key,
-    is_record,
-    stored_leaves,
-    structure_text,
 )
 
-_RowIndex: TypeAlias = int | slice | np.ndarray
+_RowIndex: TypeAlias = int | np.integer | slice | np.ndarray
 
 
 def leading_size(tree: PyTree, label: str) -> int:
@@ -91,7 +87,7 @@ class Rows:
     def tree(self, place: Callable[[np.ndarray], Array] = lambda array: array) -> PyTree:
         """The original pytree. Each array goes through `place`, which may put it on a device."""
         leaves = [
-            array if kind is None else jax.random.wrap_key_data(array, impl=kind)
+            array if kind is None else jax.random.wrap_key_data(jnp.asarray(array), impl=kind)
             for array, kind in zip(map(place, self.arrays), self.key_kinds, strict=True)
         ]
         return jax.tree.unflatten(self.structure, leaves)
@@ -99,18 +95,3 @@ class Rows:
     def raw_tree(self) -> PyTree:
         """The pytree with random keys left as raw data. Its leaves are the arrays, not copies."""
         return jax.tree.unflatten(self.structure, self.arrays)
-
-    def stored(self) -> list[StoredLeaf]:
-        """Each array with a name to save it under.
-
-        A schedule's leaves are named after its fields. So the names stay the same when its class
-        gains a field, as the order of the leaves would not.
-        """
-        leaves = []
-        for path, part in jax.tree.leaves_with_path(self.raw_tree(), is_leaf=is_record):
-            name = jax.tree_util.keystr(path)
-            if is_record(part):
-                leaves += stored_leaves(part, (f"{name}:{structure_text(part)}",))
-            else:
-                leaves.append(StoredLeaf(name, part, None))
-        return leaves

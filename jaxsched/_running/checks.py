@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.interpreters import partial_eval
 
-from jaxsched._core import is_key, is_record
+from jaxsched._core import PyTree, is_key, is_record
 
 _BUILD_IT_IN_STEP = (
     "Build the optimizer inside step, from its values. For one that is kept, as in a TrainState,"
@@ -17,10 +17,10 @@ _BUILD_IT_IN_STEP = (
 )
 
 
-def first_state(init: Callable[..., Any], step: Any, values: Any, *shared: Any) -> Any:
+def first_state(init: Callable[..., Any], step: Any, values: PyTree, *shared: PyTree) -> PyTree:
     """As in `lax.scan`, a Python number in the state takes the dtype that `step` gives it."""
 
-    def after(state: Any) -> Any:
+    def after(state: PyTree) -> PyTree:
         new = step.eval_shape(state, values, np.int32(0), *shared)
         if difference := _first_difference(jax.tree.structure(state), jax.tree.structure(new)):
             raise TypeError(
@@ -28,7 +28,7 @@ def first_state(init: Callable[..., Any], step: Any, values: Any, *shared: Any) 
             )
         return new
 
-    def settled(old: Any, new: Any) -> Any:
+    def settled(old: jax.Array, new: jax.ShapeDtypeStruct) -> jax.Array:
         is_weak = not is_key(old) and jax.typeof(old).weak_type
         return jnp.asarray(old, jnp.result_type(old, new.dtype) if is_weak else None)
 
@@ -47,7 +47,7 @@ def first_state(init: Callable[..., Any], step: Any, values: Any, *shared: Any) 
     return state
 
 
-def _first_difference(given: Any, returned: Any) -> str:
+def _first_difference(given: jax.tree_util.PyTreeDef, returned: jax.tree_util.PyTreeDef) -> str:
     if given == returned:
         return ""
     ours, theirs = given.node_data(), returned.node_data()
@@ -58,7 +58,7 @@ def _first_difference(given: Any, returned: Any) -> str:
     return f"It was given {given!s:.300}, and returned {returned!s:.300}."
 
 
-def traced_with_values(trace: Callable[..., jax.stages.Traced], run: Any) -> jax.stages.Traced:
+def traced_with_values(trace: Callable[..., jax.stages.Traced], run: PyTree) -> jax.stages.Traced:
     """`trace(first values, values, index)`, with a warning if `step` ignores a schedule."""
     rate = np.zeros((), jax.dtypes.result_type(float))
     values = jax.tree.map(lambda part: rate if is_record(part) else part, run, is_leaf=is_record)

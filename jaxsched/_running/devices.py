@@ -10,7 +10,7 @@ from jax.experimental import multihost_utils
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsched._batches import Rows
-from jaxsched._core import brief
+from jaxsched._core import PyTree, brief
 from jaxsched._running.stored.digests import as_jax_sees
 
 AXIS = "runs"
@@ -39,18 +39,18 @@ def readable(mesh: Mesh) -> NamedSharding:
     return NamedSharding(mesh, _WHOLE if mesh.is_multi_process else _SPLIT)
 
 
-def split(items: Rows, mesh: Mesh) -> Any:
+def split(items: Rows, mesh: Mesh) -> PyTree:
     return _placed(items, NamedSharding(mesh, _SPLIT))
 
 
-def replicated(shared: tuple[Any, ...], mesh: Mesh) -> tuple[Any, ...]:
+def replicated(shared: tuple[PyTree, ...], mesh: Mesh) -> tuple[PyTree, ...]:
     sharding = NamedSharding(mesh, _WHOLE)
     if mesh.is_multi_process:
         return _placed(Rows.of(shared), sharding)
     return jax.device_put(shared, sharding)
 
 
-def _placed(data: Rows, sharding: NamedSharding) -> Any:
+def _placed(data: Rows, sharding: NamedSharding) -> PyTree:
     def place(leaf: Any) -> Any:
         if isinstance(leaf, int | float) and not isinstance(leaf, np.generic):
             return leaf  # as an array, it would lose its weak type
@@ -60,7 +60,7 @@ def _placed(data: Rows, sharding: NamedSharding) -> Any:
     return data.tree(place)
 
 
-def is_same_everywhere(value: Any, mesh: Mesh) -> bool:
+def is_same_everywhere(value: object, mesh: Mesh) -> bool:
     if not mesh.is_multi_process:
         return True
     digest = np.frombuffer(hashlib.sha256(repr(value).encode()).digest(), np.uint8)

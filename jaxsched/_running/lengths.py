@@ -1,21 +1,29 @@
 """How many updates each run makes."""
 
-from collections.abc import Iterator
-from typing import Any
+import functools
 
 import jax
 import numpy as np
 
-from jaxsched._catalogue import Arithmetic, Clip, Cooldown
-from jaxsched._core import brief, fields_of, is_real, is_record, members_of, own_fields
+from jaxsched._catalogue import Arithmetic, Clip, Constant
+from jaxsched._core import (
+    PyTree,
+    brief,
+    is_real,
+    is_record,
+    leaves_of,
+    length_of,
+    members_of,
+    own_fields,
+)
 
 MOST_STEPS = 2**31 - 1  # the index of an update is an int32
 
 
-def lengths_of(runs: Any, steps: Any, size: int) -> np.ndarray:
-    """`steps` for each run, or else its schedules' `total_steps`."""
+def lengths_of(runs: PyTree, steps: object, size: int) -> np.ndarray:
+    """The number of updates of each run: `steps` if given, or else the length of its schedules."""
     if steps is None:
-        return _checked(np.ceil(_own_lengths(runs, size)), "total_steps")
+        return _checked(_lengths_of_schedules(runs, size), "total_steps")
     try:
         given = np.asarray(steps)
     except ValueError:
@@ -28,7 +36,7 @@ def lengths_of(runs: Any, steps: Any, size: int) -> np.ndarray:
     return _checked(np.broadcast_to(given, size), "steps")
 
 
-def checked_every(every: Any) -> int | None:
+def checked_every(every: int | None) -> int | None:
     if every is None:
         return None
     if not is_real(every) or np.ndim(every):
@@ -46,38 +54,49 @@ def _checked(counts: np.ndarray, name: str) -> np.ndarray:
     return counts.astype(np.int64)
 
 
-def _own_lengths(runs: Any, size: int) -> np.ndarray:
-    parts = jax.tree.leaves(runs, is_leaf=is_record)
-    found = np.array([np.full(size, np.nan), *(x for part in parts for x in _total_steps(part))])
-    shortest, longest = np.fmin.reduce(found), np.fmax.reduce(found)
+def _lengths_of_schedules(runs: PyTree, size: int) -> np.ndarray:
+    """The length that the schedules of each run agree on.
+
+    If any of them states a length, as `total_steps` does, only the stated ones count. Otherwise all
+    that are not constant count. So a `Ramp` of the weight decay cannot cut short a run whose
+    learning rate has no end.
+    """
+    schedules = list(filter(is_record, jax.tree.leaves(runs, is_leaf=is_record)))
+    shape = len(schedules), size
+    updates, is_stated, is_constant = np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool)
+    for index, schedule in enumerate(schedules):
+        length = length_of(schedule)
+        updates[index], is_stated[index] = length.updates, length.is_stated
+        is_constant[index] = _is_constant(schedule)
+
+    counts = np.where(is_stated.any(axis=0), is_stated, ~is_constant)
+    shortest = updates.min(axis=0, where=counts, initial=np.inf)
+    longest = updates.max(axis=0, where=counts, initial=-np.inf)
     fix = "Pass steps=, a length or one for each run."
-    if (rows := np.flatnonzero(~np.isfinite(longest))).size:
+    if (rows := np.flatnonzero(np.isnan(longest))).size:
         raise ValueError(
-            f"study: run {rows[0]} has no length: its schedules have no total_steps, or one of"
-            f" them has it inside a wrapper that changes the timing. {fix}"
+            f"study: run {rows[0]} has no one length: one of its schedules combines parts of"
+            f" different lengths. {fix}"
+        )
+    if (rows := np.flatnonzero(np.isinf(longest))).size:
+        raise ValueError(
+            f"study: run {rows[0]} has no length: its schedules have no total_steps, and not all of"
+            f" them end. {fix}"
         )
     if (rows := np.flatnonzero(shortest != longest)).size:
         raise ValueError(
             f"study: run {rows[0]} has no one length: its schedules have lengths of"
-            f" {shortest[rows[0]]:g} and of {longest[rows[0]]:g}. {fix}"
+            f" {shortest[rows[0]]:.0f} and of {longest[rows[0]]:.0f}. {fix}"
         )
     return longest
 
 
-def _total_steps(batch: Any) -> Iterator[np.ndarray]:
-    """Every length, with NaN in the rows that lack one, and infinity where it is hidden."""
-    if not is_record(batch):
-        return
-    if members := members_of(batch):
-        which = np.asarray(batch.which)  # type: ignore[attr-defined]
-        for index, member in enumerate(members):
-            yield from (np.where(which == index, x, np.nan) for x in _total_steps(member))
-    elif "total_steps" in fields_of(batch):
-        total_steps = batch.total_steps  # type: ignore[attr-defined]
-        yield from () if total_steps is None else [np.asarray(total_steps, np.float64)]
-    elif isinstance(batch, Cooldown):
-        yield np.asarray(batch.start_step + batch.steps, np.float64)
-    else:
+def _is_constant(batch: object) -> np.ndarray | bool:
+    """For each run, whether the schedule is a `Constant`, or arithmetic on nothing else."""
+    if is_record(batch) and (members := members_of(batch)):
+        which = np.asarray(leaves_of(batch)["which"].whole)
+        return np.any([(which == i) & _is_constant(x) for i, x in enumerate(members)], axis=0)
+    if isinstance(batch, Arithmetic | Clip):
         children = (child for place in own_fields(batch) for child in place.children.values())
-        for lengths in (lengths for child in children for lengths in _total_steps(child)):
-            yield lengths if isinstance(batch, Arithmetic | Clip) else lengths * np.inf
+        return functools.reduce(np.logical_and, map(_is_constant, children))
+    return isinstance(batch, Constant)

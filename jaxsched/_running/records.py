@@ -8,11 +8,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._batches import Rows, column_name
-from jaxsched._core import brief, is_real
+from jaxsched._batches import Rows
+from jaxsched._core import PyTree, brief, is_real
 from jaxsched._running.stored.agreement import is_finite
+from jaxsched._running.stored.columns import study_rows
 
-Keep = Callable[[Any, int], Any]  # from a measurement and its step to whether the run goes on
+Keep = Callable[[PyTree, int], Any]  # (measurement, step) -> whether the run goes on
 
 
 @dataclasses.dataclass(frozen=True)
@@ -24,7 +25,7 @@ class Watch:
     keep: Keep | None
 
     @staticmethod
-    def of(shapes: Any, every: int | None, longest: int, keep: Keep | None) -> "Watch":
+    def of(shapes: PyTree, every: int | None, longest: int, keep: Keep | None) -> "Watch":
         leaves = jax.tree.leaves(shapes)
         if not leaves or not all(is_real(np.zeros(0, _as_float(leaf))) for leaf in leaves):
             raise TypeError("study: measure must return real numbers, or a pytree of them.")
@@ -53,7 +54,7 @@ class Watch:
         return bool(answer)
 
 
-def _as_float(leaf: Any) -> Any:
+def _as_float(leaf: jax.ShapeDtypeStruct) -> np.typing.DTypeLike:
     """Counts and flags need room for NaN too."""
     if jnp.issubdtype(leaf.dtype, jax.dtypes.extended):
         return object
@@ -71,14 +72,8 @@ class Records:
         self.watch, self.lengths, size = watch, lengths, len(lengths)
         self.final, self.curves = blank(size), blank(size, len(watch.steps))
         self.trained = np.zeros(size, np.int32)
-        stored = {"final": self.final.raw_tree(), "trained_steps": self.trained}
-        self.rows = Rows.of(
-            stored | ({"curves": self.curves.raw_tree()} if len(watch.steps) else {})
-        )
-
-    @staticmethod
-    def column_name(path: jax.tree_util.KeyPath) -> str:
-        return column_name(path[1:] if path[0].key == "final" else path, "result")
+        curves = self.curves if len(watch.steps) else None
+        self.rows = study_rows(self.final, curves, self.trained)
 
     def forget(self, rows: np.ndarray) -> None:
         """A run that only this process had saved is made again, and may then stop sooner."""

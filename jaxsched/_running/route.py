@@ -3,17 +3,18 @@
 import collections
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxsched._core import PyTree
 from jaxsched._running.sharing import Branch, Tree
 
 _PLANNED_WIDTHS, _MOST_WIDTHS = 4, 5
 _WORTH_A_COMPILE = 0.03  # of all the updates
 
 
-class Leg(NamedTuple):
+class BranchGroup(NamedTuple):
     """Branches that are trained side by side, one in each lane."""
 
     branches: list[Branch]
@@ -22,8 +23,8 @@ class Leg(NamedTuple):
 
 
 class Arrival(NamedTuple):
-    states: Any
-    step: int  # before the leg's `stop`, if a branch was stopped
+    states: PyTree
+    step: int  # before the group's `stop`, if a branch was stopped
     going: Sequence[bool] | np.ndarray
 
 
@@ -31,15 +32,15 @@ def travel(
     tree: Tree,
     lanes: int,
     *,
-    line_up: Callable[[Any, Leg], Any],
-    train: Callable[[Any, Leg], Arrival],
+    line_up: Callable[[PyTree, BranchGroup], PyTree],
+    train: Callable[[PyTree, BranchGroup], Arrival],
 ) -> None:
     """Train every branch, depth first, in at most so many lanes.
 
     Where there are more branches, the smaller ones go first, and never more than half. So each set
     of states that waits at least halves the runs in hand, and at most log2(runs) sets wait.
     """
-    waiting: list[tuple[Any, int, list[Branch]]] = [(None, 0, _largest_first(tree.roots()))]
+    waiting: list[tuple[PyTree, int, list[Branch]]] = [(None, 0, _largest_first(tree.roots()))]
     while waiting:
         states, start, branches = waiting.pop()
         if len(branches) > lanes:
@@ -48,9 +49,9 @@ def travel(
         stop = min(branch.until for branch in branches)
         # Those in which a run ends come first, because only they may have to be measured.
         branches.sort(key=lambda branch: tree.lengths[branch.first] != stop)
-        leg = Leg(branches, start, stop)
-        states = line_up(states, leg)
-        states, step, going = train(states, leg)
+        group = BranchGroup(branches, start, stop)
+        states = line_up(states, group)
+        states, step, going = train(states, group)
         onward = [tree.after(b, step, lane) for lane, b in enumerate(branches) if going[lane]]
         if children := [child for family in onward for child in family]:
             waiting.append((states, step, _largest_first(children)))
@@ -67,9 +68,9 @@ class Widths:
         self._devices = devices
         updates: collections.Counter[int] = collections.Counter()
 
-        def count(_: None, leg: Leg) -> Arrival:
-            updates[math.ceil(len(leg.branches) / devices)] += leg.stop - leg.start
-            return Arrival(None, leg.stop, [True] * len(leg.branches))
+        def count(_: None, group: BranchGroup) -> Arrival:
+            updates[math.ceil(len(group.branches) / devices)] += group.stop - group.start
+            return Arrival(None, group.stop, [True] * len(group.branches))
 
         travel(tree, chunk_size, line_up=lambda *_: None, train=count)
         needed, steps = np.array(sorted(updates.items())).T

@@ -9,22 +9,23 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jaxsched._batches import Rows
+from jaxsched._core import PyTree
+from jaxsched._files import PathLike
 from jaxsched._running import devices as placement
-from jaxsched._running.progress import progress
+from jaxsched._running.batch_job import BatchJob
+from jaxsched._running.progress_bar import show_progress_bar
 from jaxsched._running.stored.columns import Columns
-from jaxsched._running.stored.files import Location
-from jaxsched._running.work import Work
 
 
 def sweep(
     train: Callable[..., Any],
-    batch: Any,
-    *shared: Any,
+    batch: PyTree,
+    *shared: PyTree,
     chunk_size: int | None = None,
     devices: Sequence[jax.Device] | None = None,
-    folder: Location | None = None,
+    folder: PathLike | None = None,
     progress_bar: bool | None = None,
-) -> Any:
+) -> PyTree:
     """`train(item, *shared)` for every item of `batch`, stacked in order as NumPy arrays.
 
     Args:
@@ -39,32 +40,32 @@ def sweep(
     >>> js.sweep(lambda schedule: schedule(0), js.grid(js.Constant(0), value=[1, 2]))
     array([1., 2.], dtype=float32)
     """
-    work = Work("sweep", batch, shared, chunk_size, devices, folder)
-    train = work.traceable(train, "train")
-    compiled = _compiled(train, work.mesh)
+    job = BatchJob("sweep", batch, shared, chunk_size, devices, folder)
+    train = job.traceable(train, "train")
+    compiled = _compiled(train, job.mesh)
 
     def run(chunk: Rows) -> Rows:
         count = len(chunk.arrays[0])
-        padded = chunk[np.resize(np.arange(count), work.chunk_size)]  # or it would recompile
-        with jax.set_mesh(work.mesh):  # in place of any that the caller has set
-            return Rows.of(compiled(placement.split(padded, work.mesh), *work.shared))[:count]
+        padded = chunk[np.resize(np.arange(count), job.chunk_size)]  # or it would recompile
+        with jax.set_mesh(job.mesh):  # in place of any that the caller has set
+            return Rows.of(compiled(placement.split(padded, job.mesh), *job.shared))[:count]
 
-    results, pending = None, np.arange(work.size)
-    if work.is_compared:
-        program = work.trace(jax.jit(train), work.items[0].tree())
-        work.identify(program)
-        results = Rows.blank_like(program.out_info, work.size)
-        done = work.resume(Columns(batch, results), lambda _, items: run(items), scores=results)
+    results, pending = None, np.arange(job.size)
+    if job.is_compared:
+        program = job.trace(jax.jit(train), job.items[0].tree())
+        job.identify(program)
+        results = Rows.blank_like(program.out_info, job.size)
+        done = job.resume(Columns(batch, results), lambda _, items: run(items), scores=results)
         pending = pending[~done]
 
-    with progress(work.size, work.size - len(pending), "run", progress_bar) as bar:
-        for start in range(0, len(pending), work.chunk_size):
-            rows = pending[start : start + work.chunk_size]
-            chunk = run(work.items[rows])
-            results = chunk.blank(work.size) if results is None else results
+    with show_progress_bar(job.size, job.size - len(pending), "run", progress_bar) as bar:
+        for start in range(0, len(pending), job.chunk_size):
+            rows = pending[start : start + job.chunk_size]
+            chunk = run(job.items[rows])
+            results = chunk.blank(job.size) if results is None else results
             results[rows] = chunk
-            if work.folder is not None:
-                work.folder.save(rows, chunk)
+            if job.folder is not None:
+                job.folder.save(rows, chunk)
             bar.update(len(rows))
     assert results is not None
     return results.tree()
@@ -72,7 +73,7 @@ def sweep(
 
 @functools.lru_cache(maxsize=8)
 def _compiled(train: Callable[..., Any], mesh: Mesh) -> Callable[..., Any]:
-    def over_a_chunk(items: Any, shared: tuple[Any, ...]) -> Any:
+    def over_a_chunk(items: PyTree, shared: tuple[PyTree, ...]) -> PyTree:
         return jax.vmap(lambda item: train(item, *shared))(items)
 
     on_all = placement.on_each_device(over_a_chunk, mesh)

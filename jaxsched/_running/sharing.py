@@ -2,13 +2,13 @@
 
 import dataclasses
 import itertools
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import jax
 import numpy as np
 
 from jaxsched._batches import Rows
-from jaxsched._core import call_batch, is_record
+from jaxsched._core import Array, call_batch, is_record
 from jaxsched._running.stored.digests import as_jax_sees, bytes_of
 
 _VALUES_AT_ONCE = 2**16
@@ -80,7 +80,7 @@ class Tree:
         return self.common[first + 1 : stop]
 
 
-def _letters(values: Any, size: int, steps: int) -> np.ndarray:
+def _letters(values: Array, size: int, steps: int) -> np.ndarray:
     """Bytes of shape `[size, steps, ...]`. Equal is bit for bit, so sharing changes no result."""
     return bytes_of(as_jax_sees(values)).reshape(size, steps, -1)
 

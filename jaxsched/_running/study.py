@@ -8,29 +8,29 @@ import jax
 import numpy as np
 
 from jaxsched._batches import Rows, StudyResult
-from jaxsched._core import is_record
+from jaxsched._core import PyTree, is_record
+from jaxsched._files import PathLike
+from jaxsched._running.batch_job import BatchJob
 from jaxsched._running.checks import traced_with_values
 from jaxsched._running.lengths import checked_every, lengths_of
 from jaxsched._running.programs import programs_for
 from jaxsched._running.records import Records, Watch
-from jaxsched._running.stored.columns import Columns
-from jaxsched._running.stored.files import Location
+from jaxsched._running.stored.columns import study_columns
 from jaxsched._running.trainer import Trainer
-from jaxsched._running.work import Work
 
 
 def study(
     init: Callable[..., Any],
     step: Callable[..., Any],
     measure: Callable[..., Any],
-    runs: Any,
-    *shared: Any,
+    runs: PyTree,
+    *shared: PyTree,
     steps: int | Sequence[int] | np.ndarray | None = None,
     every: int | None = None,
     keep: Callable[[Any, int], Any] | None = None,
     chunk_size: int | None = None,
     devices: Sequence[jax.Device] | None = None,
-    folder: Location | None = None,
+    folder: PathLike | None = None,
     progress_bar: bool | None = None,
 ) -> StudyResult:
     """Train every run for its own length, and what runs have in common only once.
@@ -45,8 +45,8 @@ def study(
             not finite.
         runs: a batch, or any pytree with one leading axis, such as a `grid` over a dict.
         shared: pytrees of arrays that every run gets, such as the data.
-        steps: a length, or one for each run; by default each run's `total_steps`, or the end of its
-            `Cooldown`.
+        steps: a length, or one for each run; by default each run lasts until its schedules
+            end.
         every: also measure after every so many updates, which gives the curves.
         keep: `keep(measurement, step)` says then whether a run goes on. It is plain Python, and
             must depend on its arguments alone. It is first tried on a measurement of ones.
@@ -64,38 +64,37 @@ def study(
     >>> result.final.tolist(), result.updates
     ([9.5, 19.5], 21)
     """
-    work = Work("study", runs, shared, chunk_size, devices, folder)
-    functions = map(work.traceable, (init, step, measure), ("init", "step", "measure"))
-    programs = programs_for(*functions, work.mesh)
-    lengths, every = lengths_of(work.items.raw_tree(), steps, work.size), checked_every(every)
+    job = BatchJob("study", runs, shared, chunk_size, devices, folder)
+    functions = map(job.traceable, (init, step, measure), ("init", "step", "measure"))
+    programs = programs_for(*functions, job.mesh)
+    lengths, every = lengths_of(job.items.raw_tree(), steps, job.size), checked_every(every)
 
-    def with_its_schedules(run: Any, index: jax.Array, *shared: Any) -> Any:
+    def with_its_schedules(run: PyTree, index: jax.Array, *shared: PyTree) -> PyTree:
         values = jax.tree.map(lambda x: x(index) if callable(x) else x, run, is_leaf=is_record)
         return programs.one_run(values, values, index, *shared)
 
-    first = work.items[0].tree()
-    trace = functools.partial(work.trace, programs.one_run)
+    first = job.items[0].tree()
+    trace = functools.partial(job.trace, programs.one_run)
     measured, _ = traced_with_values(trace, first).out_info
     watch = Watch.of(measured, every, int(lengths.max()), keep)
-    if work.is_compared:
-        program = work.trace(jax.jit(with_its_schedules), first, np.int32(0))
-        work.identify(program, {"steps": lengths, "every": np.int32(every or 0)})
+    if job.is_compared:
+        program = job.trace(jax.jit(with_its_schedules), first, np.int32(0))
+        job.identify(program, {"steps": lengths, "every": np.int32(every or 0)})
 
     def redo(rows: np.ndarray, items: Rows) -> Rows:
         again = Records(watch, lengths[rows])
-        Trainer(work, programs, items, again, np.arange(len(rows))).run(None, progress_bar)
+        Trainer(job, programs, items, again, np.arange(len(rows))).run(None, progress_bar)
         return again.rows
 
     records = Records(watch, lengths)
-    common = {"curve_steps": watch.steps.tolist()} if len(watch.steps) else {}
-    columns = Columns(runs, records.rows, records.column_name, common)
-    done = work.resume(columns, redo, scores=records.final)
+    columns = study_columns(runs, records.rows, watch.steps)
+    done = job.resume(columns, redo, scores=records.final)
     saved = np.flatnonzero(done).tolist()
-    if work.folder is not None and not all(map(records.agrees_with_keep, saved)):
-        work.folder.refuse("a study whose keep stopped other runs")
+    if job.folder is not None and not all(map(records.agrees_with_keep, saved)):
+        job.folder.refuse("a study whose keep stopped other runs")
     pending, updates = np.flatnonzero(~done), 0
     if len(pending):
         records.forget(pending)
-        trainer = Trainer(work, programs, work.items[pending], records, pending)
-        updates = trainer.run(work.folder, progress_bar)
+        trainer = Trainer(job, programs, job.items[pending], records, pending)
+        updates = trainer.run(job.folder, progress_bar)
     return StudyResult(records.final.raw_tree(), watch.steps, records.curves.raw_tree(), updates)

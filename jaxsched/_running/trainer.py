@@ -1,58 +1,59 @@
-"""The loop of a study: train a leg, measure it, note the results, and stop what should stop."""
-
-from typing import Any
+"""The loop of a study: train a group of branches, record its measurements, and stop bad runs."""
 
 import numpy as np
 from tqdm import tqdm
 
 from jaxsched._batches import Rows
+from jaxsched._core import PyTree
+from jaxsched._running.batch_job import BatchJob
 from jaxsched._running.lanes import Lanes
 from jaxsched._running.programs import Programs
-from jaxsched._running.progress import progress
+from jaxsched._running.progress_bar import show_progress_bar
 from jaxsched._running.records import Records
-from jaxsched._running.route import Arrival, Leg, Widths, travel
+from jaxsched._running.route import Arrival, BranchGroup, Widths, travel
 from jaxsched._running.sharing import Tree
 from jaxsched._running.stored.agreement import is_finite
 from jaxsched._running.stored.folder import Folder
-from jaxsched._running.work import Work
 
 
 class Trainer:
     """Trains `runs`, and writes their measurements into the `rows` of `records`."""
 
     def __init__(
-        self, work: Work, programs: Programs, runs: Rows, records: Records, rows: np.ndarray
+        self, job: BatchJob, programs: Programs, runs: Rows, records: Records, rows: np.ndarray
     ) -> None:
-        self._work, self._records, self._watch = work, records, records.watch
+        self._job, self._records, self._watch = job, records, records.watch
         self._tree = tree = Tree.of(runs, records.lengths[rows])
-        work.check_same((tree.order.tolist(), tree.common.tolist()), "values by their schedules")
+        job.check_same((tree.order.tolist(), tree.common.tolist()), "values by their schedules")
         self._rows = rows[tree.order]
-        self._widths = Widths(tree, work.chunk_size, work.mesh.size)
-        self._lanes = Lanes(work, programs, runs[tree.order], self._widths.widest)
+        self._widths = Widths(tree, job.chunk_size, job.mesh.size)
+        self._lanes = Lanes(job, programs, runs[tree.order], self._widths.widest)
         self._updates, self._has_stopped = tree.updates, False
 
     def run(self, folder: Folder | None, progress_bar: bool | None) -> int:
         """Returns the number of updates that it took."""
-        with progress(self._updates, 0, "update", progress_bar) as bar:
+        with show_progress_bar(self._updates, 0, "update", progress_bar) as bar:
             travel(
                 self._tree,
                 self._lanes.count,
                 line_up=self._lanes.line_up,
-                train=lambda states, leg: self._train(states, leg, folder, bar),
+                train=lambda states, group: self._train(states, group, folder, bar),
             )
         return self._updates
 
-    def _train(self, states: Any, leg: Leg, folder: Folder | None, bar: tqdm) -> Arrival:
-        branches, records, points = leg.branches, self._records, self._watch.steps
+    def _train(
+        self, states: PyTree, group: BranchGroup, folder: Folder | None, bar: tqdm
+    ) -> Arrival:
+        branches, records, points = group.branches, self._records, self._watch.steps
         rows = np.concatenate([self._rows[branch.first : branch.stop] for branch in branches])
         lanes = np.repeat(np.arange(len(branches)), [branch.size for branch in branches])
         width = self._widths.for_lanes(len(branches), after_stops=self._has_stopped)
-        step, going = leg.start, np.ones(len(branches), bool)
-        while step < leg.stop and going.all():
+        step, going = group.start, np.ones(len(branches), bool)
+        while step < group.stop and going.all():
             point = np.searchsorted(points, step, side="right")
-            is_watched = point < len(points) and points[point] <= leg.stop
-            start, step = step, int(points[point]) if is_watched else leg.stop
-            states = self._lanes.advance(states, leg, range(start, step), width, bar.update)
+            is_watched = point < len(points) and points[point] <= group.stop
+            start, step = step, int(points[point]) if is_watched else group.stop
+            states = self._lanes.advance(states, group, range(start, step), width, bar.update)
             ends = records.lengths[rows] == step
             if not (is_watched or ends.any()):
                 break
@@ -82,5 +83,5 @@ class Trainer:
         going = np.ones(len(finite), bool)
         going[lanes] = [finite[lane] and self._watch.keeps(measured, lane, step) for lane in lanes]
         if self._watch.keep is not None:
-            self._work.check_same(going.tolist(), "keep functions")
+            self._job.check_same(going.tolist(), "keep functions")
         return going

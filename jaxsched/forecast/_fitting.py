@@ -104,7 +104,8 @@ def _solve(curves: list[BinnedCurve]) -> _Solution:
     weights = np.concatenate([c.steps**2 / np.sum(c.steps**2) for c in curves]) / len(curves)
 
     scaled = {name: getattr(_PRIOR_MEDIANS, name) * losses.min() for name in ("L0", "A", "B")}
-    log_medians, spreads = np.log(_PRIOR_MEDIANS._replace(**scaled)), np.array(_PRIOR_SPREADS)
+    medians, spreads = np.array(_PRIOR_MEDIANS._replace(**scaled)), np.array(_PRIOR_SPREADS)
+    log_medians = np.log(medians)
 
     def parameters(z_scores: np.ndarray) -> Parameters:
         return Parameters(*np.exp(log_medians + spreads * z_scores).tolist())

@@ -8,7 +8,7 @@ import dataclasses
 import functools
 import re
 from collections.abc import Callable, Iterable, Mapping
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import numpy as np
@@ -93,7 +93,7 @@ def curves_of_study(
     return curves
 
 
-def _curve_of_run(name: str, run: object, warn: Warn) -> TrainingCurve:
+def _curve_of_run(name: str, run: Any, warn: Warn) -> TrainingCurve:
     match run:
         case Log():
             rates = _interpolate_logged_rates(run, warn)

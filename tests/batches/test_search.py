@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from tests.catalogue.cases import COSINE, FALL, ORDINARY
 from tests.batches.test_stacking import NOAM, assert_holds
+from tests.catalogue.cases import COSINE, FALL, ORDINARY
 
 JOIN = js.Join([COSINE, COSINE], boundaries=[40])
 KEY = jax.random.key(0)

@@ -29,6 +29,12 @@ def test_the_limits_hold_whatever_field_sets_the_peak():
     assert 0.9 * PEAK < rates.max() <= np.float32(PEAK)
 
 
+def test_a_combinator_is_tuned_for_the_step_at_which_it_ends():
+    schedule = js.Warmup(wsd(warmup_steps=0), steps=WARMUP)
+    best = law().optimize(schedule, "decay_steps")
+    assert best == law().optimize(schedule, "decay_steps", total_steps=WARMUP + LENGTH) != schedule
+
+
 def test_a_warmup_is_not_shortened_by_starting_higher():
     assert law().optimize(wsd(), "init_value").init_value == 0
 
@@ -46,6 +52,7 @@ def test_a_short_warmup_of_the_callers_is_kept_with_a_warning():
         (wsd(), ["total_steps"], "give total_steps="),
         (wsd(peak_value=2 * PEAK), ["decay_steps"], "the peak is above the highest that trained"),
         (js.Constant(PEAK), ["value"], "Constant has no length"),
+        (js.Cooldown(wsd(), start_step=3000, steps=1000), ["steps"], "moves the end"),
         (js.stack([wsd(), wsd()]), ["curve"], "a batch"),
     ],
 )

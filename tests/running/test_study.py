@@ -13,9 +13,11 @@ import pytest
 from flax.training.train_state import TrainState
 
 import jaxsched as js
-from jaxsched._running import lanes
+from jaxsched._batches import Rows
+from jaxsched._running import lanes, route, sharing
 
 WSD = js.WarmupStableDecay(peak_value=1, warmup_steps=2, total_steps=20, decay_steps="20%")
+FALL = js.Ramp(init_value=1, end_value=0, steps=6)
 PRIME = 65_521
 
 
@@ -167,6 +169,34 @@ def test_lengths_are_found_in_mixed_and_scaled_schedules():
     assert result.final.tolist() == [20, 7, 3, 12]
 
 
+def updates_made(runs):
+    def count(updates, values, _):
+        return updates + (sum(jax.tree.leaves(values)) < 99)
+
+    return js.study(lambda _: 0, count, abs, js.stack(runs)).final.tolist()
+
+
+def test_a_combinator_moves_the_end_of_its_schedule():
+    runs = [
+        js.Join([FALL, WSD], boundaries=[3]),
+        js.Warmup(FALL, steps=4),
+        js.Shift(WSD, steps=5),
+        js.ByEpoch(WSD, steps_per_epoch=2),
+    ]
+    assert updates_made(runs) == [3 + 20, 4 + 6, 20 - 5, 20 * 2]
+
+
+def test_a_stated_length_decides_and_constants_do_not_count():
+    runs = [
+        {"rate": WSD, "decay": FALL},
+        {"rate": js.Noam(d_model=4), "decay": WSD},
+        {"rate": FALL, "decay": js.Constant(0.1)},
+        {"rate": FALL, "decay": 2 * js.Constant(0.1)},
+        {"rate": FALL, "decay": 2 * FALL},
+    ]
+    assert updates_made(runs) == [20, 20, 6, 6, 6]
+
+
 def test_an_optimizer_that_is_kept_in_the_state():
     def run(make, before=lambda state, rate: state):
         def init(rate):
@@ -237,6 +267,26 @@ def test_the_states_held_do_not_grow_with_the_runs(monkeypatch):
     assert most[0] <= 4 * math.log2(256)
 
 
+def test_few_sets_of_states_wait_even_in_a_lopsided_tree():
+    # At each of 20 steps, two runs leave the trunk. There is a lane for one of them and the trunk.
+    # If the trunk went on at once, the other would wait each time, and hold a set of states.
+    drop = js.Piecewise(init_value=1, boundaries=[1], values=[0])
+    runs = js.grid(drop, boundaries=[[step] for step in range(1, 21)], values=[[0], [0.5]])
+    tree, held, most = sharing.Tree.of(Rows.of(runs), np.full(40, 25)), weakref.WeakSet(), []
+
+    class States:
+        pass
+
+    def train(_, group):
+        states = States()
+        held.add(states)
+        most.append(len(held))
+        return route.Arrival(states, group.stop, [True] * len(group.branches))
+
+    route.travel(tree, 2, line_up=lambda *_: None, train=train)
+    assert max(most) <= math.log2(40)
+
+
 def test_diverged_runs_stop():
     runs = js.grid(js.Constant(0), value=[1, 1e38, 2])
     result = summed(runs, steps=10, every=2)
@@ -274,10 +324,13 @@ def test_the_plot_has_steps_on_its_axis():
     ("changes", "message"),
     [
         ({"runs": js.grid(js.Constant(0), value=[1, 2])}, "run 0 has no length.*steps="),
-        ({"runs": js.stack([WSD, js.ByEpoch(WSD, steps_per_epoch=2)])}, "run 1 has no length"),
+        ({"runs": js.stack([WSD, js.Noam(d_model=4)])}, "run 1 has no length"),
         ({"runs": (js.stack([WSD]), js.grid(WSD, total_steps=[9]))}, "of 9 and of 20"),
-        ({"runs": js.stack([WSD * js.Shift(WSD, steps=5)])}, "run 0 has no length"),
-        ({"runs": js.stack([WSD * js.Cooldown(WSD, start_step=1, steps=2)])}, "of 3 and of 20"),
+        ({"runs": js.stack([WSD * js.Shift(WSD, steps=5)])}, "parts of different lengths"),
+        ({"runs": js.stack([WSD * js.Cooldown(WSD, start_step=1, steps=2)])}, "no one length"),
+        ({"runs": js.stack([{"a": FALL, "b": js.Noam(d_model=4)}])}, "run 0 has no length"),
+        ({"runs": js.stack([{"a": FALL, "b": FALL.replace(steps=9)}])}, "of 6 and of 9.*steps="),
+        ({"runs": np.arange(2.0)}, "run 0 has no length"),
         ({"runs": WSD}, "no leading axis"),
         ({"steps": [1, 2, 3]}, "one for each of the 2 runs"),
         ({"steps": 0}, "steps=0 is not a count"),

@@ -48,14 +48,15 @@ def test_a_url_is_refused(folder, tmp_path, monkeypatch):
     assert not list(tmp_path.iterdir())
 
 
-def test_a_tilde_is_the_home_unless_results_were_left_under_it(tmp_path, monkeypatch):
+def test_a_tilde_is_the_home(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     sweep("~/run")
     assert (os.listdir(), len(js.load_results("~/run"))) == (["home"], 4)
     os.rename("home", "~")
-    with pytest.warns(UserWarning, match="an older jaxsched took '~/run'"):
-        assert len(js.load_results("~/run")) == 4
+    with pytest.raises(FileNotFoundError, match="home/run has no"):
+        js.load_results("~/run")
+    assert len(js.load_results("./~/run")) == 4
 
 
 def test_no_flipped_bit_gives_a_wrong_number(tmp_path):

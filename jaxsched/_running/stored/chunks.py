@@ -10,7 +10,7 @@ import numpy as np
 
 from jaxsched._batches import Rows
 from jaxsched._files import write_whole
-from jaxsched._running.stored.digests import bytes_of
+from jaxsched._running.stored.digests import bytes_of, named_leaves
 from jaxsched._running.stored.files import CHUNKS, MANIFEST, stamp_of
 
 
@@ -35,7 +35,7 @@ class Chunk(NamedTuple):
 
 
 def write_chunk(path: Path, stamp: str, rows: np.ndarray, results: Rows) -> None:
-    leaves = results.stored()
+    leaves = named_leaves(results)
     arrays = {"stamp": np.array(stamp), "rows": rows}
     arrays["names"] = np.array([leaf.name for leaf in leaves], str)
     for place, leaf in enumerate(leaves):

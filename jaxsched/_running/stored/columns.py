@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._batches import Rows, column_name, input_columns, leading_size
-from jaxsched._core import AddedFields, is_record
+from jaxsched._core import AddedFields, PyTree, is_record
+from jaxsched._files import PathLike
 from jaxsched._running.stored import files
 from jaxsched._running.stored.chunks import Chunk, Damaged, read_arrays, read_chunks, write_arrays
 from jaxsched._running.stored.states import format_1_places, states_in, table_of
@@ -20,7 +21,7 @@ _FILE = "columns.npz"  # JSON in an archive, for the sake of its checksum
 
 
 class Columns(NamedTuple):
-    batch: Any
+    batch: PyTree
     results: Rows
     name_of: Callable[[jax.tree_util.KeyPath], str] = lambda path: column_name(path, "result")
     common: Mapping[str, list[int]] = {}  # arrays that are the same for every run
@@ -53,6 +54,25 @@ class Columns(NamedTuple):
         write_arrays(path / _FILE, {"json": np.frombuffer(text, np.uint8)})
 
 
+def study_rows(final: Rows, curves: Rows | None, trained_steps: np.ndarray) -> Rows:
+    """What a study saves of each run. The result holds the given arrays, not copies of them."""
+    tree = {"final": final.raw_tree(), "trained_steps": trained_steps}
+    if curves is not None:
+        tree["curves"] = curves.raw_tree()
+    return Rows.of(tree)
+
+
+def study_columns(runs: PyTree, results: Rows, curve_steps: np.ndarray) -> Columns:
+    """The description of results from `study_rows`."""
+
+    def name_of(path: jax.tree_util.KeyPath) -> str:
+        """A final measurement goes by its own name: `loss`, beside `curves.loss`."""
+        return column_name(path[1:] if path[0].key == "final" else path, "result")
+
+    common = {"curve_steps": curve_steps.tolist()} if len(curve_steps) else {}
+    return Columns(runs, results, name_of, common)
+
+
 def is_described(path: Path, stamp: str) -> bool:
     try:
         return bool(_read(path, stamp))
@@ -70,7 +90,7 @@ def _read(path: Path, stamp: str) -> dict[str, Any]:
     return content
 
 
-def load_results(folder: files.Location) -> list[dict[str, Any]]:
+def load_results(folder: PathLike) -> list[dict[str, Any]]:
     """A dict for each finished run in a folder: the fields that vary, and its results.
 
     They are named as `tabulate` names them, and arrays are included. A result that has a field's

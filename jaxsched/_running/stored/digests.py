@@ -16,10 +16,13 @@ from jaxsched._core import (
     REQUIRED,
     AddedFields,
     BoundField,
+    StoredLeaf,
     default_of,
     format_1_leaves,
     is_record,
     nested_fields,
+    stored_leaves,
+    structure_text,
 )
 
 _MOST_GUESSES = 500
@@ -33,14 +36,30 @@ def data_digest(arrays: Iterable[Any]) -> str:
     return digest.hexdigest()
 
 
+def named_leaves(data: Rows) -> list[StoredLeaf]:
+    """Each array with the name that a folder knows it by.
+
+    A schedule's leaves are named after its fields. So the names stay the same when its class gains
+    a field, as the order of the leaves would not.
+    """
+    leaves = []
+    for path, part in jax.tree.leaves_with_path(data.raw_tree(), is_leaf=is_record):
+        name = jax.tree_util.keystr(path)
+        if is_record(part):
+            leaves += stored_leaves(part, (f"{name}:{structure_text(part)}",))
+        else:
+            leaves.append(StoredLeaf(name, part, None))
+    return leaves
+
+
 def leaf_digests(data: Rows) -> dict[str, str]:
-    return {name: data_digest([leaf])[:32] for name, leaf, _ in data.stored()}
+    return {name: data_digest([leaf])[:32] for name, leaf, _ in named_leaves(data)}
 
 
 def matches(data: Rows, saved: dict[str, str]) -> bool:
     """Whether this is the data of `leaf_digests`, but for new fields that have their default."""
     now = leaf_digests(data)
-    new = (leaf for leaf in data.stored() if leaf.name not in saved)
+    new = (leaf for leaf in named_leaves(data) if leaf.name not in saved)
     return saved.items() <= now.items() and all(_is_default(x.leaf, x.default) for x in new)
 
 
@@ -55,7 +74,7 @@ def fields_gained(data: Rows, saved: str) -> AddedFields | None:
         for place in nested_fields(record):
             key = type(place.owner), place.field.name
             at_default[key] = at_default.get(key, True) and _has_its_default(place)
-    if any(name.endswith("is_share") and np.any(leaf) for name, leaf, _ in data.stored()):
+    if any(name.endswith("is_share") and np.any(leaf) for name, leaf, _ in named_leaves(data)):
         return None
     # A new field is most often the last of its class.
     last = dict(list(at_default))
@@ -86,7 +105,7 @@ def program_digest(traced: jax.stages.Traced) -> str:
 
 def environment_digest(*data: Rows) -> str:
     """Of what changes a traced program although the function is the same."""
-    names = [leaf.name for part in data for leaf in part.stored()]
+    names = [leaf.name for part in data for leaf in named_leaves(part)]
     versions = jax.__version__, optax.__version__, jax.default_backend(), names
     digest = hashlib.sha256(repr(versions).encode())
     for file in sorted(Path(__file__).parents[2].rglob("*.py")):

@@ -5,15 +5,12 @@ import json
 import os
 import re
 import time
-import warnings
 from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 from jaxsched._core import brief
-from jaxsched._files import write_whole
-
-Location: TypeAlias = str | os.PathLike[str]
+from jaxsched._files import PathLike, as_path, write_whole
 
 FORMAT = 2
 MANIFEST = "sweep.json"
@@ -24,28 +21,20 @@ _URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # pathlib turns `gs://
 _PATIENCE_SECONDS = 10
 
 
-def locate(folder: Location, caller: str) -> Path:
+def locate(folder: PathLike, caller: str) -> Path:
     if not isinstance(folder, str | os.PathLike):
         raise TypeError(f"{caller}: folder={brief(folder)} is not a path.")
     text = os.fspath(folder)
-    path, is_url = Path(os.path.expanduser(text)), _URL.match(text)
-    if (is_url or path != Path(text)) and Path(text, MANIFEST).exists():
-        warnings.warn(
-            f"{caller}: an older jaxsched took {text!r} for the local folder"
-            f" {Path(text).resolve()}. Its results are used. Move it to where you meant it.",
-            stacklevel=4,
-        )
-        return Path(text)
-    if is_url:
+    if _URL.match(text):
         raise ValueError(
             f"{caller}: folder={text!r} is a URL, and only paths can be used. Mount the bucket, or"
             " give a local folder and copy it there."
         )
-    return path
+    return as_path(text)
 
 
 def claim(path: Path, manifest: Callable[[], Mapping[str, Any]], caller: str) -> dict[str, Any]:
-    """The folder's manifest. Of all who come to a new folder together, one gets to write it."""
+    """The folder's manifest. If several processes start at once, only the first writes it."""
     file = path / MANIFEST
     if any(path.glob(CHUNKS)) and not file.exists():
         raise ValueError(f"{caller}: {path} holds results but no {MANIFEST}. {FIX}")

@@ -91,7 +91,7 @@ class Folder:
 
     def load(self, results: Rows, size: int) -> np.ndarray:
         """Fill in the saved rows, and return which they are."""
-        wanted = results.stored()
+        wanted = digests.named_leaves(results)
         by_name = {leaf.name: np.asarray(leaf.leaf) for leaf in wanted}
         required = {leaf.name for leaf in wanted if leaf.default is None}
 

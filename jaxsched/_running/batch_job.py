@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxsched._batches import Rows, leading_size
-from jaxsched._core import brief, forget_traces, is_traced
+from jaxsched._core import PyTree, brief, forget_traces, is_traced
+from jaxsched._files import PathLike
 from jaxsched._running import devices as placement
 from jaxsched._running.stored import digests, files
 from jaxsched._running.stored.agreement import is_finite, reproduces
@@ -20,17 +21,17 @@ _RUNS_PER_DEVICE = 64
 _ARGUMENT = {"sweep": "batch", "study": "runs"}
 
 
-class Work:
-    """One call of `kind`, which is "sweep" or "study"."""
+class BatchJob:
+    """One call of `sweep` or `study`. `kind` is the name of the function."""
 
     def __init__(
         self,
         kind: str,
-        batch: Any,
-        shared: tuple[Any, ...],
+        batch: PyTree,
+        shared: tuple[PyTree, ...],
         chunk_size: int | None,
         devices: Sequence[jax.Device] | None,
-        folder: files.Location | None,
+        folder: PathLike | None,
     ) -> None:
         if is_traced((batch, shared)):
             raise TypeError(
@@ -58,12 +59,12 @@ class Work:
         is_cached = isinstance(function, Hashable) and not self.is_compared
         return function if is_cached else functools.partial(function)
 
-    def trace(self, one_run: jax.stages.Wrapped, *arguments: Any) -> jax.stages.Traced:
+    def trace(self, one_run: jax.stages.Wrapped, *arguments: PyTree) -> jax.stages.Traced:
         """One run's program, so that the chunk size and the devices may change between attempts."""
         shared = Rows.of(self._given_shared).tree() if self.is_compared else self._given_shared
         return one_run.trace(*arguments, *shared)
 
-    def identify(self, program: jax.stages.Traced, settings: Mapping[str, Any] = {}) -> None:
+    def identify(self, program: jax.stages.Traced, settings: Mapping[str, PyTree] = {}) -> None:
         """Check that the other processes and the folder, if there are any, have the same work."""
         data = {"batch": self.items, "shared": Rows.of(self._given_shared)}
         data |= {name: Rows.of(value) for name, value in settings.items()}
@@ -76,7 +77,7 @@ class Work:
         if self._path is not None:
             self.folder = Folder(self._path, self.kind, digest, data)
 
-    def check_same(self, value: Any, what: str) -> None:
+    def check_same(self, value: object, what: str) -> None:
         if not placement.is_same_everywhere(value, self.mesh):
             raise ValueError(
                 f"{self.kind}: the processes were given different {what}. Make the same call in"
@@ -119,7 +120,7 @@ def _spread(rows: np.ndarray, count: int) -> np.ndarray:
     return rows[np.unique(np.linspace(0, len(rows) - 1, min(count, len(rows))).round().astype(int))]
 
 
-def _refuse_wrapping(arguments: dict[str, Any], caller: str) -> None:
+def _refuse_wrapping(arguments: dict[str, PyTree], caller: str) -> None:
     """With x64 off, JAX would cut a 64-bit integer to 32 bits without a word."""
     for path, leaf in jax.tree.leaves_with_path(arguments):
         if isinstance(leaf, np.ndarray | np.generic) and leaf.dtype.kind in "iu" and leaf.size:

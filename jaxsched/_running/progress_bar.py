@@ -11,7 +11,7 @@ _QUIET_SECONDS = 2.0
 
 
 @contextlib.contextmanager
-def progress(total: int, done: int, unit: str, wanted: bool | None) -> Iterator[tqdm]:
+def show_progress_bar(total: int, done: int, unit: str, wanted: bool | None) -> Iterator[tqdm]:
     hidden = jax.process_index() > 0 or not (wanted is None or wanted)
     delay = 0 if wanted else _QUIET_SECONDS
     with tqdm(total=total, initial=done, unit=unit, disable=hidden, delay=delay, miniters=0) as bar:
