@@ -21,7 +21,7 @@ from jaxsched._core import (
     FieldPath,
     Leaves,
     PyTree,
-    Record,
+    Schedule,
     Share,
     batch_size,
     brief,
@@ -158,7 +158,7 @@ def fill_axes(
 def _find_target(runs: Mapping[str, object], name: str, caller: str) -> _Target:
     """The one entry or field of a dict of runs that the name refers to."""
     wanted, entries = split_name(name), dict(_nested_entries(runs))
-    schedules = {key: entry for key, entry in entries.items() if is_record(entry)}
+    schedules = {key: entry for key, entry in entries.items() if isinstance(entry, Schedule)}
     # A full path wins over the longer paths that end with it.
     keys = [wanted] if wanted in entries else [k for k in entries if k[-len(wanted) :] == wanted]
     fields = _matching_fields(schedules, wanted)
@@ -180,7 +180,7 @@ def _find_target(runs: Mapping[str, object], name: str, caller: str) -> _Target:
     return targets[0]
 
 
-def _matching_fields(schedules: Mapping[FieldPath, Record], wanted: FieldPath) -> list[_Target]:
+def _matching_fields(schedules: Mapping[FieldPath, Schedule], wanted: FieldPath) -> list[_Target]:
     """The fields that a name can refer to, among the schedules of a dict.
 
     In `muon__rate__peak_value`, the first parts may be the dict's keys and the rest a field's path.

@@ -34,6 +34,17 @@ def test_a_grid_goes_on_from_a_batch_and_reaches_nested_keys():
     }
 
 
+def test_a_full_path_wins_over_a_longer_one_that_ends_with_it():
+    runs = js.grid({"decay": 0.1, "head": {"decay": 0.2}}, decay=[0.5])
+    assert js.unstack(runs) == [{"decay": 0.5, "head": {"decay": 0.2}}]
+
+
+def test_a_name_is_read_as_a_key_before_it_is_read_as_a_child():
+    run = {"schedule": COSINE, "decay": js.Shift(COSINE, steps=1)}  # whose child is `schedule` too
+    runs = js.grid(run, schedule__peak_value=[2])
+    assert js.unstack(runs) == [run | {"schedule": COSINE.replace(peak_value=2)}]
+
+
 def test_an_axis_may_hold_schedules_of_any_class_beside_numbers():
     runs = js.grid(RUN, weight_decay=[0.5, COSINE], schedule=[COSINE, js.Noam(d_model=4)])
     assert js.evaluate(runs["weight_decay"], 0).tolist() == [0.5, 0.5, 1, 1]

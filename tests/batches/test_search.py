@@ -86,6 +86,10 @@ def test_sample_draws_from_each_axis():
     assert abs(np.corrcoef(np.log(batch.end_value), batch.steps)[0, 1]) < 0.05
 
 
+def test_counts_are_drawn_from_within_fractional_ends():
+    assert set(js.sample(FALL, KEY, 100, steps=js.uniform(1.5, 3.5)).steps) == {2, 3}
+
+
 def test_sample_is_seeded_axis_by_axis():
     def peaks(key, **others):
         return js.sample(COSINE, key, 5, **others, peak_value=js.uniform(0, 1)).peak_value.tolist()

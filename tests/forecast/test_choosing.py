@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from tests.forecast.world import LENGTH, PEAK, WARMUP, law, rates_of, true_losses, wsd
+from jaxsched import forecast
+from tests.forecast.world import LENGTH, PEAK, WARMUP, law, rates_of, run, true_losses, wsd
 
 LONG = 3 * LENGTH
 
@@ -80,6 +81,17 @@ def test_design_keeps_the_warmup_that_was_seen():
     for warmup in (0.05, -1, LONG, "5%"):
         with pytest.raises((TypeError, ValueError), match="design: warmup_steps="):
             law().design(total_steps=LONG, warmup_steps=warmup)
+
+
+def test_the_limits_are_the_highest_peak_and_its_shortest_warmup():
+    peak = 0.9996e-3  # which three digits would round up
+    schedules = [
+        wsd(peak_value=peak, warmup_steps=300),
+        wsd(peak_value=peak, warmup_steps=200, decay_steps="60%"),
+        wsd(peak_value=peak / 2, warmup_steps=50),
+    ]
+    designed = forecast.fit(map(run, schedules)).design(total_steps=LENGTH)
+    assert (designed.boundaries[0], designed.values[0]) == (200, peak)
 
 
 def test_a_factor_near_one_in_a_nested_schedule():

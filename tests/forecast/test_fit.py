@@ -39,6 +39,31 @@ def test_early_losses_do_not_count():
     assert str(forecast.fit(odd)) == str(law())
 
 
+def test_late_losses_count_the_most():
+    # The first third of each run is too high. The fit must still follow the end of each.
+    skewed = [(s, steps, x + 0.02 * (steps < LENGTH / 3)) for s, steps, x in runs()]
+    fitted = forecast.fit(skewed)
+    for schedule, _, losses in skewed:
+        assert fitted.predict(schedule, LENGTH) == pytest.approx(losses[-1], abs=0.001)
+
+
+def test_a_run_counts_the_same_however_densely_it_is_logged():
+    def forecast_with(steps):
+        schedule, _, losses = run(wsd(), steps)
+        fitted = forecast.fit([*runs(), (schedule, steps, losses + 0.01)])
+        return float(fitted.predict(wsd(), LENGTH))
+
+    sparse, dense = (forecast_with(np.arange(400, LENGTH + 1, every)) for every in (400, 50))
+    assert sparse == pytest.approx(dense, abs=0.003)
+
+
+def test_losses_during_a_long_warmup_do_not_count():
+    schedule, steps, losses = run(wsd(warmup_steps=1500))
+    odd = np.where(steps < 1500, 9, losses)
+    fits = [forecast.fit([*runs(), (schedule, steps, x)]) for x in (losses, odd)]
+    assert str(fits[0]) == str(fits[1])
+
+
 def test_the_later_record_of_a_step_wins_in_any_order():
     again = [(s, [*steps, *steps[::-1]], [*(x + 1), *x[::-1]]) for s, steps, x in runs()]
     assert str(forecast.fit(again)) == str(law())
