@@ -267,12 +267,16 @@ def test_the_states_held_do_not_grow_with_the_runs(monkeypatch):
     assert most[0] <= 4 * math.log2(256)
 
 
-def test_few_sets_of_states_wait_even_in_a_lopsided_tree():
-    # At each of 20 steps, two runs leave the trunk. There is a lane for one of them and the trunk.
-    # If the trunk went on at once, the other would wait each time, and hold a set of states.
-    drop = js.Piecewise(init_value=1, boundaries=[1], values=[0])
-    runs = js.grid(drop, boundaries=[[step] for step in range(1, 21)], values=[[0], [0.5]])
-    tree, held, most = sharing.Tree.of(Rows.of(runs), np.full(40, 25)), weakref.WeakSet(), []
+def test_few_sets_of_states_wait_when_the_lanes_are_just_too_few():
+    # 33 pairs of runs for 32 lanes, and each pair parts at a step of its own. Unless the branches
+    # are halved, every parting sends one more branch to wait, with a whole set of states.
+    runs = js.stack(
+        js.Piecewise(init_value=pair, boundaries=[pair], values=[last])
+        for pair in range(1, 34)
+        for last in (0, 0.5)
+    )
+    tree = sharing.Tree.of(Rows.of(runs), np.full(66, 40))
+    held, counts = weakref.WeakSet(), []
 
     class States:
         pass
@@ -280,11 +284,11 @@ def test_few_sets_of_states_wait_even_in_a_lopsided_tree():
     def train(_, group):
         states = States()
         held.add(states)
-        most.append(len(held))
+        counts.append(len(held))
         return route.Arrival(states, group.stop, [True] * len(group.branches))
 
-    route.travel(tree, 2, line_up=lambda *_: None, train=train)
-    assert max(most) <= math.log2(40)
+    route.travel(tree, 32, line_up=lambda *_: None, train=train)
+    assert max(counts) <= math.log2(66)
 
 
 def test_diverged_runs_stop():
