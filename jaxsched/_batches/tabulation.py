@@ -31,7 +31,7 @@ Column: TypeAlias = list[Any]  # a Python value for each run: a number, text, a 
 class StudyResult:
     """The measurements of a study as NumPy arrays of floats, in the structure that `measure` gave.
 
-    Attributes:
+    Args:
         final: a row for each run, measured after its last update. NaN if the run was stopped.
         steps: the numbers of updates after which the curves were measured.
         curves: of shape `[runs, steps, ...]`. NaN after a run has ended or was stopped.
