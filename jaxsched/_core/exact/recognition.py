@@ -35,7 +35,7 @@ _POSITION = Position(_INDEX, _NUMBER)  # type: ignore[arg-type]
 _SAMPLE_CALLS: dict[str, tuple[Callable[..., object], tuple[object, ...]]] = {
     "as_count": (lambda x: markers.as_count(x), (_POSITION,)),
     "as_signed_count": (lambda x: markers.as_signed_count(x), (_POSITION,)),
-    "as_position": (lambda x: markers.as_position(x), (_NUMBER,)),
+    "as_position": (lambda x: markers.as_position(x), (_INDEX,)),
     "as_rate": (lambda x: markers.as_rate(x, x), (_NUMBER,)),
     "as_plain_float": (lambda x: markers.as_plain_float(x), (_NUMBER,)),
     "divmod": (lambda x: divmod(x, x), (_NUMBER,)),
