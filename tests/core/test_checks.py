@@ -83,3 +83,19 @@ def test_bad_steps(step):
 
 def test_a_traced_nan_step_gives_nan():
     assert jnp.isnan(jax.jit(MANUAL)(jnp.nan))
+
+
+def test_a_batch_is_checked_on_fields_that_only_some_items_read():
+    class Guarded(js.Schedule):
+        first: js.Value = 0
+        second: js.Value = 0
+
+        def __check_init__(self):
+            if self.first and self.second:
+                raise ValueError("not both")
+
+        def formula(self, step):
+            return self.first + self.second
+
+    with pytest.raises(ValueError, match="not both"):
+        js.grid(Guarded(), first=[0, 1], second=[0, 1])

@@ -40,6 +40,10 @@ FORMULAS = {
     "signed cycle": (lambda s, x: (x - s.edge) % s.delay, lambda x: (x - EDGE) % 7),
     "negative period": (lambda s, x: jnp.minimum(x, 9) % -2, lambda x: min(x, 9) % -2),
     "integer": (lambda s, x: x.astype(jnp.int32) % 2, lambda x: x % 2),
+    "negative integer": (
+        lambda s, x: (jnp.minimum(x, 9) - 9.5).astype(jnp.int32),
+        lambda x: int(min(x, 9) - 9.5),
+    ),
     "equal": (lambda s, x: x == s.edge, lambda x: x == EDGE),
     "far apart": (lambda s, x: s.delay - x < 20 * s.edge, lambda x: True),
     "count passed": (lambda s, x: jnp.sum(x >= s.marks), lambda x: (x >= EDGE) + (x >= EDGE + 2)),
