@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxsched._catalogue.basic import Constant
 from jaxsched._core import (
+    ENDLESS,
     Length,
     Number,
     Schedule,
@@ -80,7 +81,8 @@ class Arithmetic(Schedule):
         return overlap(stages_of(self.left), [s.named(name) for s in stages_of(self.right)])
 
     def _length(self) -> Length:
-        return common_length(map(length_of, (self.left, self.right)))
+        varying = [side for side in (self.left, self.right) if not isinstance(side, Constant)]
+        return common_length(map(length_of, varying)) if varying else ENDLESS
 
 
 class Clip(Schedule):

@@ -96,8 +96,8 @@ def ends_if(condition: Array, steps: Number) -> Length:
 def common_length(lengths: Iterable[Length]) -> Length:
     """The length of a value that depends on several schedules at the same step.
 
-    A stated length wins, and two stated lengths must agree. Otherwise the last end counts. A part
-    without an end, such as a constant factor, is ignored.
+    A stated length wins, and two stated lengths must agree. Otherwise the last end counts, so
+    there is none if any part goes on forever.
     """
     return functools.reduce(_common_to_two, lengths)
 
@@ -105,11 +105,10 @@ def common_length(lengths: Iterable[Length]) -> Length:
 def _common_to_two(one: Length, other: Length) -> Length:
     xp = numpy_for((one[:2], other[:2]))
     first, second = xp.asarray(one.steps), xp.asarray(other.steps)
-    later = xp.where(xp.isinf(first) | (xp.isfinite(second) & (second > first)), second, first)
     steps = xp.select(
         [one.is_stated & other.is_stated, one.is_stated, other.is_stated],
         [xp.where(first == second, first, math.nan), first, second],
-        later,
+        xp.maximum(first, second),
     )
     return Length(steps, one.is_stated | other.is_stated, _common_span(one.span, other.span))
 

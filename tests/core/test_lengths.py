@@ -59,7 +59,9 @@ STATED = {
 IMPLIED = {
     "a decay": (DOWN, 300),
     "a logarithmic decay": (js.LogRamp(init_value=1, end_value=0, steps=5), 5),
-    "a warmup times a decay": (UP * DOWN, 300),
+    "a scaled decay": (0.5 * DOWN + 1, 300),
+    "a decay times stairs": (DOWN * piecewise([0.5, 0.1], "step"), math.inf),
+    "arithmetic on constants": (2 * ONE, math.inf),
     "the later of two decays": (DOWN + DOWN.replace(steps=500) + DOWN, 500),
     "Join that ends in a decay": (js.Join([COSINE, DOWN], boundaries=[40]), 340),
     "Phases": (js.Phases([js.Phase(steps=10, end_value=1), js.Phase(steps=25)]), 35),
