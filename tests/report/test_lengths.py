@@ -66,7 +66,7 @@ def test_a_stated_length_is_no_probability():
 
 def test_a_schedule_is_not_held_to_a_length_that_it_does_not_state():
     stairs = js.Piecewise(init_value=1, boundaries=[800], values=[0.1])
-    assert_shown_for(FALL * stairs, 500)
+    assert js.describe(FALL * stairs).total_steps > 800
     assert kinds(FALL * stairs) == []
     assert kinds(FALL - js.Ramp(init_value=0, end_value=0.2, steps=5000)) == ["negative"]
 
