@@ -29,6 +29,8 @@ def run_doctest(test):
 @every_page
 def test_code_blocks_run(page, tmp_path, monkeypatch):
     """A page's `python` and `pycon` blocks share their variables, and run in an empty folder."""
+    if re.search(r"^(>>> )?(from|import) flax", page.read_text(), re.M):
+        pytest.importorskip("flax")
     monkeypatch.chdir(tmp_path)
     variables = {"__name__": f"docs_{page.stem}"}
     for language, code in re.findall(

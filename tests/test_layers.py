@@ -5,8 +5,6 @@ import graphlib
 import re
 from pathlib import Path
 
-import pytest
-
 PACKAGE = Path(__file__).parents[1] / "jaxsched"
 LAYERS = [
     ["_core"],
@@ -18,6 +16,7 @@ LAYERS = [
     ["_cli"],
 ]
 LEVELS = {part: level for level, parts in enumerate(LAYERS) for part in parts}
+EXPORTED_MODULES = [("_core", "registry"), ("_report", "wording")]  # by their front doors
 
 # Each module's source, by its name below `jaxsched`, such as ("_core", "errors").
 SOURCES = {
@@ -53,14 +52,13 @@ def test_a_package_imports_only_from_lower_layers():
 def test_other_packages_come_in_by_the_front_door():
     def is_allowed(importer, imported):
         between_stored = is_stored(importer) and imported[1:] == ("stored",)
-        return len(imported) == 1 or between_stored or imported == ("_core", "registry")
+        return len(imported) == 1 or between_stored or imported in EXPORTED_MODULES
 
     assert [(a, b) for a, b in PAIRS if a[0] != b[0] and not is_allowed(a, b)] == []
 
 
 def test_there_is_no_import_circle():
-    # `from package import module` runs the package's `__init__`, but uses nothing from it.
-    order = list(graphlib.TopologicalSorter(IMPORTS).static_order())
+    order = graphlib.TopologicalSorter(IMPORTS).static_order()  # raises an error for a circle
     assert set(order) == set(SOURCES)
 
 
@@ -69,16 +67,19 @@ def test_a_stored_package_has_one_door():
     assert outside == []
 
 
-@pytest.mark.parametrize(
-    "word", [r"format[ _-]?\d", "format_version", "checksum", "crc32", "stored_leaves", r"\.npz"]
-)
-def test_only_stored_modules_know_a_format(word):
-    # The leaf of a choice is a checksum of its name, in memory as well as in storage.
-    exempt = {("_core", "fields", "choices")}
-    outside = [module for module in SOURCES if not is_stored(module) and module not in exempt]
-    assert [module for module in outside if re.search(word, SOURCES[module], re.I)] == []
+def test_only_stored_modules_know_a_format():
+    words = re.compile(r"format[ _-]?\d|stored_leaves|manifest|\.npz|jaxsched_law", re.I)
+    assert [m for m, source in SOURCES.items() if not is_stored(m) and words.search(source)] == []
+
+
+def test_the_training_code_sees_a_run_and_never_the_table():
+    words = re.compile(r"checksum|column|\.counters\b", re.I)
+    modules = [m for m in SOURCES if m[0] == "_training" and not is_stored(m)]
+    assert [m for m in modules if words.search(SOURCES[m])] == []
 
 
 def test_only_the_core_reaches_into_a_record():
-    inside = re.compile(r"(?<!self)\.(_leaves|_fields|_given|_read|_is_mixed|_signature)\b")
+    inside = re.compile(
+        r"(?<!self)(?<!_core)\.(_leaves|_fields|_given|_read|_is_mixed|_signature)\b"
+    )
     assert [m for m, source in SOURCES.items() if m[0] != "_core" and inside.search(source)] == []

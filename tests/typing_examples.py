@@ -4,6 +4,8 @@ from typing import Any, assert_type
 
 import jax
 import numpy as np
+import optax
+from matplotlib.axes import Axes
 
 import jaxsched as js
 
@@ -50,3 +52,11 @@ def a_study_has_a_result_and_a_law() -> None:
     law = js.forecast.fit(runs, result)
     assert_type(law.predict(cosine, 1000), jax.Array)
     assert_type(law.design(total_steps=4000), js.Piecewise)
+
+
+def reports_and_helpers_have_exported_types(opt_state: optax.OptState) -> None:
+    assert_type(js.check(cosine, accept="over-early"), list[js.Finding])
+    assert_type(js.plot(cosine), Axes)
+    assert_type(js.read_log("log.csv"), js.Log)
+    assert_type(js.progress(opt_state), js.Progress)
+    assert_type(js.convert("maxtext", "base.yml"), js.Schedule)

@@ -21,8 +21,7 @@ from jaxsched._convert import Framework
 from jaxsched._core import length_of
 from jaxsched._files import as_path, format_data, read_number
 from jaxsched._report import Finding, FindingKind
-from jaxsched.forecast import Law, fit
-from jaxsched.forecast._law import risks
+from jaxsched.forecast import Law, _risks, fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -271,7 +270,7 @@ def _ranking_row(
     with warnings.catch_warnings(action="ignore"):  # they would repeat those of `predict`
         low, high = law.interval(schedule, total_steps)
     name += _note_on_length(schedule, total_steps)
-    if reasons := risks(law, schedule, total_steps):
+    if reasons := _risks(law, schedule, total_steps):
         name += f" (may diverge: {' and '.join(reasons)} than any that trained)"
     return loss, f"{loss:>10.4f}  {low:>8.4f} to {high:<8.4f}  {name}"
 

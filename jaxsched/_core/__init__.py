@@ -69,7 +69,7 @@ from jaxsched._core.lengths import (
     length_of,
     numbers_in,
 )
-from jaxsched._core.mixed import Mixed
+from jaxsched._core.mixed import Mixed  # imported so that `stack` and pickles find it
 from jaxsched._core.record import Record
 from jaxsched._core.replacing import (
     encode_column,
@@ -82,14 +82,11 @@ from jaxsched._core.replacing import (
 from jaxsched._core.schedule import Schedule, ScheduleLike, Schedules, as_schedule, resolve
 from jaxsched._core.shares import Share, read_share, shares_as_text
 from jaxsched._core.stages import HOLD, Stage, in_order, overlap, stage_at, stages_of
-from jaxsched._core.stored.format_1 import AddedFields, format_1_leaves, from_format_1
-from jaxsched._core.stored.leaves import StoredLeaf, stored_leaves, structure_text
-from jaxsched._core.stored.packing import Packing, pack
+from jaxsched._core.stored import structure_text
 from jaxsched._core.structure import (
     BoundField,
     RecordBase,
     batch_shape,
-    count_of,
     default_of,
     fields_of,
     from_leaves,
@@ -107,7 +104,6 @@ __all__ = [
     "HOLD",
     "OUT_OF_ORDER",
     "REQUIRED",
-    "AddedFields",
     "Array",
     "BadValue",
     "BoundField",
@@ -129,7 +125,6 @@ __all__ = [
     "Number",
     "NumberList",
     "OrNone",
-    "Packing",
     "Position",
     "PositiveCount",
     "PositiveCounts",
@@ -153,7 +148,6 @@ __all__ = [
     "StackedChildren",
     "Stage",
     "Steps",
-    "StoredLeaf",
     "Traced",
     "TracedChoice",
     "Value",
@@ -177,7 +171,6 @@ __all__ = [
     "carry",
     "common_length",
     "concatenate",
-    "count_of",
     "count_passed",
     "default_of",
     "distance_from_nearer_end",
@@ -188,9 +181,7 @@ __all__ = [
     "fields_of",
     "find_fields",
     "forget_traces",
-    "format_1_leaves",
     "fresh_views",
-    "from_format_1",
     "from_leaves",
     "has_field",
     "holds_function",
@@ -213,7 +204,6 @@ __all__ = [
     "or_else",
     "overlap",
     "own_fields",
-    "pack",
     "power_of_rest",
     "read_share",
     "rebuild",
@@ -230,7 +220,6 @@ __all__ = [
     "split_name",
     "stage_at",
     "stages_of",
-    "stored_leaves",
     "structure_text",
     "suggest",
     "to_float",

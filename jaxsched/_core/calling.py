@@ -32,7 +32,7 @@ from jaxsched._core.exact.markers import as_position
 from jaxsched._core.exact.positions import EXACT_BELOW, Position, to_float
 from jaxsched._core.fields.choices import Choice, Flag
 from jaxsched._core.fields.kinds import FieldValue, Leaves, OrNone
-from jaxsched._core.stored.packing import Packing, pack
+from jaxsched._core.stored import Packing, pack
 from jaxsched._core.structure import (
     BoundField,
     RecordBase,

@@ -12,10 +12,15 @@ from jaxsched._batches import Rows, leading_size
 from jaxsched._core import PyTree, brief, forget_traces, is_traced
 from jaxsched._files import PathLike
 from jaxsched._running import devices as placement
-from jaxsched._running.stored import digests, files
-from jaxsched._running.stored.agreement import is_finite, reproduces
-from jaxsched._running.stored.columns import Columns
-from jaxsched._running.stored.folder import Folder
+from jaxsched._running.stored import (
+    Columns,
+    Folder,
+    data_digest,
+    is_finite,
+    locate,
+    program_digest,
+    reproduces,
+)
 
 _RUNS_PER_DEVICE = 64
 _ARGUMENT = {"sweep": "batch", "study": "runs"}
@@ -43,7 +48,7 @@ class BatchJob:
         self.chunk_size = _chunk_size(chunk_size, self.size, self.mesh.size, kind)
         self.items, self.shared = Rows.of(batch), placement.replicated(shared, self.mesh)
         self._given_shared = shared
-        self._path = None if folder is None else files.locate(folder, kind)
+        self._path = None if folder is None else locate(folder, kind)
         self.folder: Folder | None = None
         self.is_compared = folder is not None or self.mesh.is_multi_process
         if self.is_compared:
@@ -68,10 +73,10 @@ class BatchJob:
         """Check that the other processes and the folder, if there are any, have the same work."""
         data = {"batch": self.items, "shared": Rows.of(self._given_shared)}
         data |= {name: Rows.of(value) for name, value in settings.items()}
-        digest = digests.program_digest(program)
+        digest = program_digest(program)
         if self.mesh.is_multi_process:
             arrays = [array for rows in data.values() for array in rows.arrays]
-            self.check_same(digests.data_digest(arrays), "batches, lengths or shared data")
+            self.check_same(data_digest(arrays), "batches, lengths or shared data")
             self.check_same(digest, "functions, or functions that close over different numbers")
             self.check_same((self.chunk_size, self._path is None), "chunk_size or folder arguments")
         if self._path is not None:

@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxsched._batches import Rows
 from jaxsched._core import PyTree, brief
-from jaxsched._running.stored.digests import as_jax_sees
+from jaxsched._running.stored import as_jax_sees
 
 AXIS = "runs"
 _SPLIT, _WHOLE = PartitionSpec(AXIS), PartitionSpec()

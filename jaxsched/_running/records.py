@@ -10,8 +10,7 @@ import numpy as np
 
 from jaxsched._batches import Rows
 from jaxsched._core import PyTree, brief, is_real
-from jaxsched._running.stored.agreement import is_finite
-from jaxsched._running.stored.columns import study_rows
+from jaxsched._running.stored import is_finite, study_rows
 
 Keep = Callable[[PyTree, int], Any]  # (measurement, step) -> whether the run goes on
 

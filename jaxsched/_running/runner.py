@@ -14,7 +14,7 @@ from jaxsched._files import PathLike
 from jaxsched._running import devices as placement
 from jaxsched._running.batch_job import BatchJob
 from jaxsched._running.progress_bar import show_progress_bar
-from jaxsched._running.stored.columns import Columns
+from jaxsched._running.stored import Columns
 
 
 def sweep(

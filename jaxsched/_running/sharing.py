@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxsched._batches import Rows
 from jaxsched._core import Array, call_batch, is_record
-from jaxsched._running.stored.digests import as_jax_sees, bytes_of
+from jaxsched._running.stored import as_jax_sees, bytes_of
 
 _VALUES_AT_ONCE = 2**16
 _TIED = np.iinfo(np.int64).max

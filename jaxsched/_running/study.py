@@ -15,7 +15,7 @@ from jaxsched._running.checks import traced_with_values
 from jaxsched._running.lengths import checked_every, lengths_of
 from jaxsched._running.programs import programs_for
 from jaxsched._running.records import Records, Watch
-from jaxsched._running.stored.columns import study_columns
+from jaxsched._running.stored import study_columns
 from jaxsched._running.trainer import Trainer
 
 

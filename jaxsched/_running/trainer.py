@@ -12,8 +12,7 @@ from jaxsched._running.progress_bar import show_progress_bar
 from jaxsched._running.records import Records
 from jaxsched._running.route import Arrival, BranchGroup, Widths, travel
 from jaxsched._running.sharing import Tree
-from jaxsched._running.stored.agreement import is_finite
-from jaxsched._running.stored.folder import Folder
+from jaxsched._running.stored import Folder, is_finite
 
 
 class Trainer:

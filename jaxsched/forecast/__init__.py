@@ -2,5 +2,6 @@
 
 from jaxsched.forecast._fitting import fit
 from jaxsched.forecast._law import Law, load
+from jaxsched.forecast._law import risks as _risks  # noqa: F401 (for the command line)
 
 __all__ = ["Law", "fit", "load"]

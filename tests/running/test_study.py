@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax.training.train_state import TrainState
 
 import jaxsched as js
 from jaxsched._batches import Rows
 from jaxsched._running import lanes, route, sharing
+from tests.optional import train_state
 
 WSD = js.WarmupStableDecay(peak_value=1, warmup_steps=2, total_steps=20, decay_steps="20%")
 FALL = js.Ramp(init_value=1, end_value=0, steps=6)
@@ -200,7 +200,7 @@ def test_a_stated_length_decides_and_constants_do_not_count():
 def test_an_optimizer_that_is_kept_in_the_state():
     def run(make, before=lambda state, rate: state):
         def init(rate):
-            return TrainState.create(apply_fn=None, params={"x": 0.0}, tx=make(rate))
+            return train_state.TrainState.create(apply_fn=None, params={"x": 0.0}, tx=make(rate))
 
         def step(state, rate, _):
             return before(state, rate).apply_gradients(grads={"x": -1.0})

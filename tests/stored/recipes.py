@@ -1,7 +1,7 @@
 """How the stored fixtures were made, with public names only, so that any release can run it.
 
 To record a new format, run this file with the release that writes it and a new folder:
-`python tests/stored/recipes.py tests/data/formats/NAME`.
+`python -m tests.stored.recipes tests/data/formats/NAME`.
 """
 
 import json
@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import orbax.checkpoint as ocp
-from flax import nnx, serialization
 
 import jaxsched as js
+from tests.optional import nnx, serialization
 
 COSINE = js.WarmupCosine(peak_value=0.3, warmup_steps=2, total_steps=131_070, end_value=0.03)
 STABLE = js.WarmupStableDecay(peak_value=0.3, total_steps=1e12, decay_steps=5, curve="cosine")

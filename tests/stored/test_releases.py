@@ -11,10 +11,10 @@ import numpy as np
 import optax
 import orbax.checkpoint as ocp
 import pytest
-from flax import nnx, serialization
 
 import jaxsched as js
 from jaxsched._training import stored
+from tests.optional import nnx, serialization
 from tests.stored import recipes
 from tests.training import job
 

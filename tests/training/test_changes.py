@@ -5,10 +5,10 @@ import jax
 import numpy as np
 import optax
 import pytest
-from flax import serialization
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 import jaxsched as js
+from tests.optional import serialization
 from tests.training.runs import COOLING, LINEAR, ONES, PARAMS, STABLE, run, sgd
 
 NOAM = js.Noam(d_model=4, warmup_steps=2)

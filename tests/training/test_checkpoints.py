@@ -10,8 +10,10 @@ import optax
 import pytest
 
 import jaxsched as js
-from tests.training import grouped_job, job
 from tests.training.runs import LINEAR, PARAMS, run
+
+pytest.importorskip("flax")  # both jobs use it
+from tests.training import grouped_job, job
 
 STORED = Path(__file__).parents[1] / "data" / "formats"
 

@@ -4,12 +4,11 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 import pytest
-from flax import nnx
-from flax.training.train_state import TrainState
 
 import jaxsched as js
 from tests.catalogue import reference
 from tests.catalogue.cases import ORDINARY
+from tests.optional import nnx, train_state
 from tests.training.runs import LINEAR, ONES, PARAMS, run, sgd
 
 COSINE = js.WarmupCosine(peak_value=0.1, warmup_steps=2, total_steps=6, init_value=0.01)
@@ -173,7 +172,9 @@ def test_inside_vmap_and_scan_with_a_mixed_batch():
 
 
 def test_flax_train_state():
-    state = TrainState.create(apply_fn=None, params=PARAMS, tx=sgd(LINEAR, clock="tokens"))
+    state = train_state.TrainState.create(
+        apply_fn=None, params=PARAMS, tx=sgd(LINEAR, clock="tokens")
+    )
     step = jax.jit(lambda state: js.consume(state, 1).apply_gradients(grads=ONES))
     assert js.learning_rate(step(step(state)).opt_state) == 0.75
 

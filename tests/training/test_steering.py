@@ -3,9 +3,9 @@ import jax
 import jax.numpy as jnp
 import optax
 import pytest
-from flax import serialization
 
 import jaxsched as js
+from tests.optional import serialization
 from tests.training import job
 from tests.training.runs import LINEAR, ONES, PARAMS, STABLE, run, sgd
 

@@ -11,7 +11,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._batches import Rows, column_name, input_columns, leading_size
-from jaxsched._core import AddedFields, PyTree, is_record
+from jaxsched._core import PyTree, is_record
+from jaxsched._core.stored import AddedFields
 from jaxsched._files import PathLike
 from jaxsched._running.stored import files
 from jaxsched._running.stored.chunks import Chunk, Damaged, read_arrays, read_chunks, write_arrays

@@ -14,16 +14,13 @@ from jax.extend.core import Literal
 from jaxsched._batches import Rows
 from jaxsched._core import (
     REQUIRED,
-    AddedFields,
     BoundField,
-    StoredLeaf,
     default_of,
-    format_1_leaves,
     is_record,
     nested_fields,
-    stored_leaves,
     structure_text,
 )
+from jaxsched._core.stored import AddedFields, StoredLeaf, format_1_leaves, stored_leaves
 
 _MOST_GUESSES = 500
 

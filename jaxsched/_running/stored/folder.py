@@ -9,7 +9,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from jaxsched._batches import Rows
-from jaxsched._core import format_1_leaves
+from jaxsched._core.stored import format_1_leaves
 from jaxsched._files import remove_drafts
 from jaxsched._running.stored import digests, files
 from jaxsched._running.stored.chunks import Chunk, Damaged, read_chunks, write_chunk

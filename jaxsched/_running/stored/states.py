@@ -4,7 +4,7 @@ import jax
 import numpy as np
 
 from jaxsched._batches import Rows
-from jaxsched._core import AddedFields, format_1_leaves
+from jaxsched._core.stored import AddedFields, format_1_leaves
 from jaxsched._running.stored.chunks import Chunk, Damaged
 from jaxsched._running.stored.digests import bytes_of
 from jaxsched._training import ScheduledState, is_state

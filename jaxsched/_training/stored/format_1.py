@@ -17,23 +17,19 @@ import numpy as np
 from jaxsched._catalogue import ByEpoch, Repeat
 from jaxsched._core import (
     REQUIRED,
-    AddedFields,
     Array,
     NumberList,
-    Packing,
     Position,
     Schedule,
     fields_of,
-    format_1_leaves,
-    from_format_1,
     is_record,
     is_traced,
     list_length,
     numpy_for,
     own_fields,
-    pack,
     structure_text,
 )
+from jaxsched._core.stored import AddedFields, Packing, format_1_leaves, from_format_1, pack
 from jaxsched._training.clocks import BY_STEPS, Clock, Tokens
 from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument, WarningFlags
 from jaxsched._training.stored.format_2 import write_run

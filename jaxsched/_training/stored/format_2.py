@@ -14,14 +14,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core import (
-    Array,
-    is_traced,
-    numpy_for,
-    stored_leaves,
-    structure_text,
-    with_gradient_of,
-)
+from jaxsched._core import Array, is_traced, numpy_for, structure_text, with_gradient_of
+from jaxsched._core.stored import stored_leaves
 from jaxsched._training.clocks import NO
 from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument
 from jaxsched._training.stored import layout

@@ -15,7 +15,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core import Array, Schedule, numpy_for, stored_leaves, structure_text
+from jaxsched._core import Array, Schedule, numpy_for, structure_text
+from jaxsched._core.stored import stored_leaves
 from jaxsched._training.run import RATE, ScheduledArgument
 from jaxsched._training.stored.integer_table import Table, checksum
 from jaxsched._training.stored.structure_texts import text_of
