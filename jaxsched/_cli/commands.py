@@ -2,12 +2,10 @@
 
 import inspect
 import itertools
-import math
 import os
 import shutil
 import sys
 import textwrap
-import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -18,10 +16,8 @@ import numpy as np
 import jaxsched
 from jaxsched._config import read_schedule, read_settings, split_at_sources
 from jaxsched._convert import Framework
-from jaxsched._core import length_of
 from jaxsched._files import as_path, format_data, read_number
 from jaxsched._report import Finding, FindingKind
-from jaxsched.forecast import Law, _risks, fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -137,7 +133,7 @@ def plot(
     words: tuple[str, ...], key: str | None, output: str, total_steps: int | None, log: bool
 ) -> None:
     """Draw schedules into one picture."""
-    _prepare_to_draw(output)
+    prepare_to_draw(output)
     groups = split_at_sources(words)
     # The legend shows the names of the files and classes. If two are the same, it shows all words.
     stems = [Path(source).stem for source, *_ in groups]
@@ -146,7 +142,7 @@ def plot(
         name: read_schedule(source, settings, key)
         for name, (source, *settings) in zip(names, groups, strict=True)
     }
-    _save_picture(jaxsched.plot(schedules, total_steps=total_steps, log=log), output)
+    save_picture(jaxsched.plot(schedules, total_steps=total_steps, log=log), output)
 
 
 @click.command()
@@ -199,101 +195,16 @@ def _looks_like_a_file(word: str) -> bool:
     return "=" not in word and bool(Path(word).suffix)
 
 
-@click.command()
-@click.argument("logs", nargs=-1, required=True, metavar="LOG...")
-@click.option("--total-steps", type=StepCount(), required=True, help="The length of the long run.")
-@click.option("--warmup-steps", type=StepCount(), help="Its warmup. By default, that of the logs.")
-@click.option(
-    "--candidate",
-    "candidates",
-    multiple=True,
-    metavar="FILE",
-    help="A schedule to rank; repeat it.",
-)
-@click.option(
-    "--schedule",
-    "schedules",
-    multiple=True,
-    metavar="FILE",
-    help="For logs without rates: the schedule of each, in their order.",
-)
-@click.option("--loss", metavar="NAME", help="The column or tag of the losses.")
-@click.option("--rate", metavar="NAME", help="The column or tag of the learning rates.")
-@click.option("--step", metavar="NAME", help="The column or tag of the steps.")
-@click.option("--save", metavar="FILE", help="Write the recommended schedule, as JSON or YAML.")
-@click.option("-o", "--output", metavar="PICTURE", help="Draw into a .png, .svg or .pdf file.")
-def forecast(
-    logs: Sequence[str],
-    total_steps: int,
-    warmup_steps: int | None,
-    candidates: Sequence[str],
-    schedules: Sequence[str],
-    loss: str | None,
-    rate: str | None,
-    step: str | None,
-    save: str | None,
-    output: str | None,
-) -> None:
-    """Fit a law to the logs of short runs, and recommend a schedule for a long one."""
-    if output:
-        _prepare_to_draw(output)
-    if schedules and len(schedules) != len(logs):
-        raise click.UsageError(f"Give --schedule once for each of the {len(logs)} logs, or never.")
-    ranked = {file: jaxsched.load(file) for file in candidates}
-    runs = [jaxsched.read_log(log, loss=loss, rate=rate, step=step) for log in logs]
-    law = fit(list(zip(map(jaxsched.load, schedules), runs, strict=True)) if schedules else runs)
-
-    best = law.design(total_steps=total_steps, warmup_steps=warmup_steps)
-    ranked["recommended"] = best
-    click.echo(f"{law}\n\nRecommended for {total_steps:,} steps:\n{best!r}\n")
-    rows = sorted(_ranking_row(law, name, each, total_steps) for name, each in ranked.items())
-    click.echo(f"{'final loss':>10}  {'nine times in ten':^20}  schedule")
-    click.echo("\n".join(line for _, line in rows))
-    click.echo("\nThe recommendation was tuned on this law, so its forecast is too hopeful.")
-    if save:
-        jaxsched.save(best, save)
-    if output:
-        with warnings.catch_warnings(action="ignore"):  # they would repeat those of the ranking
-            axes = law.plot(ranked, total_steps=total_steps)
-        _save_picture(axes, output)
-
-
-def _ranking_row(
-    law: Law, name: str, schedule: jaxsched.Schedule, total_steps: int
-) -> tuple[float, str]:
-    """The forecast of a schedule's final loss, by which rows are sorted, and the line to print."""
-    # Catch the forecast's warnings, and give them again with the name of the schedule.
-    with warnings.catch_warnings(record=True) as caught:
-        loss = float(law.predict(schedule, total_steps))
-    for warning in caught:
-        warnings.warn(f"{name}: {warning.message}", stacklevel=1)
-    with warnings.catch_warnings(action="ignore"):  # they would repeat those of `predict`
-        low, high = law.interval(schedule, total_steps)
-    name += _note_on_length(schedule, total_steps)
-    if reasons := _risks(law, schedule, total_steps):
-        name += f" (may diverge: {' and '.join(reasons)} than any that trained)"
-    return loss, f"{loss:>10.4f}  {low:>8.4f} to {high:<8.4f}  {name}"
-
-
-def _note_on_length(schedule: jaxsched.Schedule, total_steps: int) -> str:
-    """A note for the ranking if the schedule ends before or after the run does, or else nothing."""
-    length = float(length_of(schedule).updates)
-    if not math.isfinite(length) or length == total_steps:
-        return ""
-    wording = "its total_steps is" if hasattr(schedule, "total_steps") else "it ends at step"
-    return f" ({wording} {length:,.0f})"
-
-
-def _prepare_to_draw(output: str) -> None:
+def prepare_to_draw(output: str) -> None:
     """Check the picture's name before any long work, and keep matplotlib from opening a window."""
     if not Path(output).suffix:  # matplotlib would add one, and so write to another file
         raise click.UsageError(f"{output!r} has no extension: end it in .png, .svg or .pdf.")
     os.environ["MPLBACKEND"] = "agg"
 
 
-def _save_picture(axes: "Axes", output: str) -> None:
+def save_picture(axes: "Axes", output: str) -> None:
     figure = cast("Figure", axes.figure)  # never a subfigure, since `plot` made the axes itself
     figure.savefig(as_path(output), dpi=150)
 
 
-COMMANDS = [list_catalogue, show, check, plot, values, convert, forecast]
+COMMANDS = [list_catalogue, show, check, plot, values, convert]

@@ -9,6 +9,7 @@ import jax
 
 import jaxsched
 from jaxsched._cli.commands import COMMANDS
+from jaxsched._cli.forecast import forecast
 
 # Exit statuses. `check` exits with 1 if it has findings.
 _MISTAKE = 2  # as click does for bad usage
@@ -53,7 +54,9 @@ def _print_line(label: str, message: object) -> None:
 
 
 @click.group(
-    cls=_Program, commands=COMMANDS, context_settings={"help_option_names": ["-h", "--help"]}
+    cls=_Program,
+    commands=[*COMMANDS, forecast],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(jaxsched.__version__, prog_name="jaxsched")
 def main() -> None:

@@ -15,7 +15,7 @@ import pytest
 from click.testing import CliRunner
 
 import jaxsched as js
-from jaxsched._cli.commands import _note_on_length
+from jaxsched._cli.forecast import _note_on_length
 from jaxsched._cli.main import main
 
 PAGE = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
