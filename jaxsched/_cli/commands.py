@@ -1,6 +1,7 @@
 """The subcommands: their arguments, and what they print."""
 
 import inspect
+import io
 import itertools
 import os
 import shutil
@@ -16,7 +17,7 @@ import numpy as np
 import jaxsched
 from jaxsched._config import read_schedule, read_settings, split_at_sources
 from jaxsched._convert import Framework
-from jaxsched._files import as_path, format_data, read_number
+from jaxsched._files import as_path, format_data, read_number, write_whole
 from jaxsched._report import Finding, FindingKind
 
 if TYPE_CHECKING:
@@ -204,7 +205,9 @@ def prepare_to_draw(output: str) -> None:
 
 def save_picture(axes: "Axes", output: str) -> None:
     figure = cast("Figure", axes.figure)  # never a subfigure, since `plot` made the axes itself
-    figure.savefig(as_path(output), dpi=150)
+    picture = io.BytesIO()
+    figure.savefig(picture, format=Path(output).suffix[1:], dpi=150)
+    write_whole(as_path(output), picture.getvalue())
 
 
 COMMANDS = [list_catalogue, show, check, plot, values, convert]

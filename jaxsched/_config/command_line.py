@@ -6,13 +6,12 @@ A source may also be the name of a class.
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import TypeAlias
 
 from jaxsched._config.config_files import KeyPath, has_key, schedule_in, split_key, with_value
 from jaxsched._config.mapping import from_config, read_field
 from jaxsched._core import Child, Schedule, fields_of, find_fields, innermost, registry, split_name
-from jaxsched._files import Data, as_path, read_brackets, read_data, refuse_repeats
+from jaxsched._files import AnyPath, Data, as_path, read_brackets, read_data, refuse_repeats
 
 Settings: TypeAlias = dict[str, Data]
 
@@ -27,7 +26,7 @@ def read_schedule(source: str, settings: Sequence[str] = (), key: str | None = N
         raise ValueError("type is not a field: name the class in place of the file.")
     if _is_setting(source):
         raise ValueError(f"{source!r} is a setting: put a file or a class name before it.")
-    path = Path(source)
+    path = as_path(source)
     if path.suffix or len(path.parts) != 1:
         schedule, unused = _from_file(path, key, typed)
     else:
@@ -62,7 +61,8 @@ def split_at_sources(words: Iterable[str]) -> list[list[str]]:
 def _is_setting(word: str) -> bool:
     """Whether a word is `key=value`, and not a file such as `lr=0.1/config.yaml`."""
     # `Path.exists` would raise for a long list of values, which is too long to be a file's name.
-    return "=" in word and not os.path.exists(as_path(word))
+    key, equals, _ = word.partition("=")
+    return bool(equals) and "://" not in key and not os.path.exists(os.path.expanduser(word))
 
 
 def _from_class(name: str, settings: Settings) -> tuple[Schedule, Settings]:
@@ -74,7 +74,7 @@ def _from_class(name: str, settings: Settings) -> tuple[Schedule, Settings]:
     return from_config({"type": name, **own}), nested
 
 
-def _from_file(file: Path, key: str | None, settings: Settings) -> tuple[Schedule, Settings]:
+def _from_file(file: AnyPath, key: str | None, settings: Settings) -> tuple[Schedule, Settings]:
     """Load a schedule with the settings written into its config. Also return those left over.
 
     As in Hydra, a setting changes the config before references are followed, so it also changes

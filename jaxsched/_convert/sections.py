@@ -10,11 +10,10 @@ import functools
 import re
 import types
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from jaxsched._core import brief
-from jaxsched._files import Unreadable, check_size
+from jaxsched._files import AnyPath, Unreadable, check_size
 
 # The keys under which configs name a class: in general, in Hydra, in LightningCLI and in Keras.
 CLASS_KEYS = ("type", "_target_", "class_path", "class_name")
@@ -77,7 +76,7 @@ class Section:
 
     def __init__(self, source: object, path: tuple[str, ...] = ()) -> None:
         self.source, self.path = source, path
-        self.file: Path | None = None
+        self.file: AnyPath | None = None
         self._content = as_mapping(source, "settings")
         self.names: dict[object, str] = {key: plain_name(key) for key in self._content}
         self._keys_by_name: dict[str, list[object]] = {}

@@ -1,13 +1,12 @@
 """The forms that settings come in: mappings and namespaces, files, and command lines."""
 
-import os
 import re
 import shlex
 from collections.abc import Mapping, Sequence
 from typing import TypeGuard
 
 from jaxsched._convert.sections import Section, all_sections, plain_name
-from jaxsched._files import PathLike, as_path, check_size, read_data
+from jaxsched._files import PathLike, as_path, check_size, is_path, read_data
 
 _FLAG = re.compile(r"--?[a-zA-Z]")
 _CONTAINS_A_FLAG = re.compile(r"(^|\s)--[a-zA-Z]")
@@ -48,9 +47,7 @@ def _read_file(given: PathLike) -> list[Section]:
 
 
 def _is_path(settings: object) -> TypeGuard[PathLike]:
-    if isinstance(settings, str) and not _is_command_line(settings):
-        return True
-    return isinstance(settings, os.PathLike)
+    return is_path(settings) and not _is_command_line(settings)
 
 
 def _is_command_line(settings: object) -> TypeGuard[str | Sequence[object]]:

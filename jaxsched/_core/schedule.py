@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Annotated, Any, ClassVar, TypeAlias, cast
 
 import jax
+import jax.numpy as jnp
 
 from jaxsched._core import registry
 from jaxsched._core.arrays import Number
@@ -133,6 +134,21 @@ class Schedule(Record):
 
     def __neg__(self) -> Schedule:
         return _combine(-1, "multiply", self)
+
+    def __round__(self) -> Callable[[jax.typing.ArrayLike], jax.Array]:
+        """A function of the step that gives the values as int32, as for a batch size.
+
+        A half goes to the even number, as in Python's `round`. The function can be pickled, and
+        passed to `jit` and `vmap`.
+
+        >>> round(js.Ramp(init_value=1, end_value=4, steps=4))(range(5)).tolist()
+        [1, 2, 2, 3, 4]
+        """
+        return jax.tree_util.Partial(_rounded_value, self)
+
+
+def _rounded_value(schedule: Schedule, step: jax.typing.ArrayLike) -> jax.Array:
+    return jnp.round(schedule(step)).astype(jnp.int32)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -1,6 +1,15 @@
 """What configs, converters and logs share: paths, file formats, size limits and typed values."""
 
-from jaxsched._files.disk import PathLike, as_path, open_text, remove_drafts, write_whole
+from jaxsched._files.disk import (
+    AnyPath,
+    PathLike,
+    as_path,
+    is_path,
+    open_text,
+    path_text,
+    remove_drafts,
+    write_whole,
+)
 from jaxsched._files.formats import format_data, read_brackets, read_data, write_data
 from jaxsched._files.parsed import (
     Data,
@@ -14,6 +23,7 @@ from jaxsched._files.parsed import (
 from jaxsched._files.scalars import is_null, read_flag, read_number, read_option
 
 __all__ = [
+    "AnyPath",
     "Data",
     "PathLike",
     "Scalar",
@@ -24,7 +34,9 @@ __all__ = [
     "check_size",
     "format_data",
     "is_null",
+    "is_path",
     "open_text",
+    "path_text",
     "read_brackets",
     "read_data",
     "read_flag",

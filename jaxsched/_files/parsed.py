@@ -4,10 +4,10 @@ import dataclasses
 import datetime
 import functools
 from collections.abc import Callable, Hashable, Iterable, Mapping
-from pathlib import Path
 from typing import TypeAlias, TypeVar
 
 from jaxsched._core import brief
+from jaxsched._files.disk import AnyPath
 from jaxsched._files.scalars import read_number
 
 Key = TypeVar("Key", bound=Hashable)
@@ -68,7 +68,7 @@ def check_data(data: object) -> None:
             pending.extend((part, depth + 1) for part in parts)
 
 
-def check_log_size(files: Iterable[Path]) -> None:
+def check_log_size(files: Iterable[AnyPath]) -> None:
     """Refuse a log whose files together are too large, without reading them."""
     if sum(file.stat().st_size for file in files) > MAX_LOG_BYTES:
         raise ValueError(f"It is larger than the limit of {MAX_LOG_BYTES:,} bytes: thin it out.")

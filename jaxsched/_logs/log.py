@@ -6,16 +6,22 @@ losses and the rates are then chosen by their names, and the values are put in t
 
 import csv
 import dataclasses
-import os
 import warnings
-from pathlib import Path
 from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched._core import brief
-from jaxsched._files import PathLike, as_path, check_log_size, open_text
+from jaxsched._files import (
+    AnyPath,
+    PathLike,
+    as_path,
+    check_log_size,
+    is_path,
+    open_text,
+    path_text,
+)
 from jaxsched._logs.csv_logs import read_csv
 from jaxsched._logs.gathering import Columns, choose_step, choose_values, values_by_step
 from jaxsched._logs.json_logs import read_json
@@ -83,14 +89,14 @@ def read_log(
         rate: the column or tag of the learning rates, or False to leave them out.
         step: the column or tag that counts the updates.
     """
-    if not isinstance(path, str | os.PathLike):
+    if not is_path(path):
         raise TypeError(f"read_log: {brief(path)} is not the path of a log.")
     for role, name in (("loss", loss), ("rate", rate), ("step", step)):
         if not (name is None or isinstance(name, str) or (name is False and role != "step")):
             raise TypeError(f"read_log: {role}={brief(name)} is not the name of a column or tag.")
     if loss is False and rate is False:
         raise ValueError("read_log: loss=False and rate=False leave nothing to read.")
-    source, file = os.fspath(path), as_path(path)
+    source, file = path_text(path), as_path(path)
     try:
         columns = _read_columns(file, Request(loss, rate, step))
         step_name = choose_step(columns)
@@ -110,7 +116,7 @@ def read_log(
     return Log(steps, losses, rate_steps, rates, source, loss_name, rate_name)
 
 
-def _read_columns(path: Path, request: Request) -> Columns:
+def _read_columns(path: AnyPath, request: Request) -> Columns:
     """Gather the numbers of a file or folder, with the reader for its format."""
     if path.is_dir() or "tfevents" in path.name:
         prefixes = event_files(path) if path.is_dir() else {path: ""}

@@ -1,9 +1,8 @@
 """Logs in TensorBoard's event files."""
 
-import os
 from collections.abc import Iterator
-from pathlib import Path
 
+from jaxsched._files import AnyPath
 from jaxsched._logs.gathering import Columns
 from jaxsched._logs.names import SPLIT_WORDS, words
 
@@ -11,30 +10,31 @@ EVENT_STEP = "step"  # the column for the step that each event carries
 _FRAME_BYTES = 16  # in the file, each event is framed by its length and two checksums
 
 
-def event_files(folder: Path) -> dict[Path, str]:
+def event_files(folder: AnyPath) -> dict[AnyPath, str]:
     """The event files of the run in a folder, oldest first, each with a prefix for its tags.
 
     The prefix is the file's subfolder, so the tag `loss` in `validation/` is `validation/loss`.
     """
     # A file's name holds the time at which it was created.
-    files = sorted(filter(Path.is_file, folder.rglob("*tfevents*")), key=lambda file: file.name)
+    files = [file for file in folder.rglob("*tfevents*") if file.is_file()]
+    files.sort(key=lambda file: file.name)
     if not files:
         raise ValueError("The folder holds no TensorBoard event files: name the log file itself.")
     folders = {file.parent for file in files}
-    top = Path(os.path.commonpath(folders))
+    top = next(top for top in files[0].parents if all(top in file.parents for file in files))
     # Sibling folders such as `train` and `validation` are one run. `version_0` and `version_1` are
     # two, unless the folder above them has event files of its own.
     are_splits = all(set(words(each.name)) <= SPLIT_WORDS for each in folders)
     if top not in folders and not are_splits:
-        runs = ", ".join(sorted(str(run.relative_to(folder)) for run in folders))
+        runs = ", ".join(sorted("/".join(run.parts[len(folder.parts) :]) for run in folders))
         raise ValueError(f"The folder holds several runs. Name one of: {runs}.")
     return {
-        file: "".join(f"{subfolder}/" for subfolder in file.parent.relative_to(top).parts)
+        file: "".join(f"{subfolder}/" for subfolder in file.parent.parts[len(top.parts) :])
         for file in files
     }
 
 
-def read_events(prefixes: dict[Path, str], columns: Columns) -> None:
+def read_events(prefixes: dict[AnyPath, str], columns: Columns) -> None:
     """Gather the scalars of event files, which are given as `event_files` returns them.
 
     Events have no rows, so we make them: a row ends when the step changes or a tag comes again.
@@ -55,7 +55,7 @@ def read_events(prefixes: dict[Path, str], columns: Columns) -> None:
                 column.add(row, value)
 
 
-def _scalars(file: Path, warnings: list[str]) -> Iterator[tuple[int, str, float]]:
+def _scalars(file: AnyPath, warnings: list[str]) -> Iterator[tuple[int, str, float]]:
     """The step, tag and value of each scalar in a file. Images, text and the like are skipped."""
     try:
         from tensorboard.backend.event_processing.event_file_loader import RawEventFileLoader

@@ -4,14 +4,13 @@ The checks themselves are in `value_checks`, `length_checks` and `log_checks`.
 """
 
 import dataclasses
-import os
 from collections.abc import Iterable, Iterator
 from typing import get_args
 
 import numpy as np
 
 from jaxsched._core import Schedule, ScheduleLike, batch_size, brief, suggest
-from jaxsched._files import PathLike
+from jaxsched._files import PathLike, is_path
 from jaxsched._logs import Log, read_log
 from jaxsched._report.extent import Extent
 from jaxsched._report.findings import Finding, FindingKind
@@ -74,7 +73,7 @@ def check(
 
 
 def _as_log_with_rates(given: object) -> Log:
-    if isinstance(given, str | os.PathLike):
+    if is_path(given):
         return read_log(given, loss=False)
     if not isinstance(given, Log):
         raise TypeError(f"check: log={brief(given)} is neither a path nor a result of read_log.")

@@ -11,12 +11,11 @@ It is one JSON object:
 
 import json
 from collections.abc import Sequence
-from pathlib import Path
 from typing import TypedDict
 
 import numpy as np
 
-from jaxsched._files import write_whole
+from jaxsched._files import AnyPath, write_whole
 from jaxsched.forecast._evidence import Ascent, Evidence, FittedCurve
 from jaxsched.forecast._formula import Parameters
 
@@ -36,7 +35,7 @@ class _StoredRun(TypedDict):
 
 
 def write_law(
-    path: Path, parameters: Parameters, covariance: np.ndarray, evidence: Evidence
+    path: AnyPath, parameters: Parameters, covariance: np.ndarray, evidence: Evidence
 ) -> None:
     data = {
         "jaxsched_law": _FORMAT,
@@ -47,7 +46,7 @@ def write_law(
     write_whole(path, json.dumps(data).encode() + b"\n")
 
 
-def read_law(path: Path) -> tuple[Parameters, np.ndarray, Evidence]:
+def read_law(path: AnyPath) -> tuple[Parameters, np.ndarray, Evidence]:
     try:
         data = json.loads(path.read_bytes())
         if (version := data["jaxsched_law"]) != _FORMAT:

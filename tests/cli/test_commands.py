@@ -183,7 +183,7 @@ def test_convert_prints_a_config():
         ("plot schedule.yaml", "Missing option"),
         ("plot schedule.yaml -o picture", "no extension"),
         ("plot schedule.yaml -o picture.doc", "not supported"),
-        ("plot schedule.yaml -o nowhere/picture.png", "No such file"),
+        ("plot schedule.yaml -o nowhere/picture.png", "nowhere does not exist"),
         ("convert transformer training_args.json", "Did you mean 'transformers'"),
         ("convert transformers training_args.json", "max_steps"),
     ],

@@ -15,7 +15,7 @@ from jaxsched._convert.sections import Section, is_section
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import warmup_stable_decay
 from jaxsched._core import Curve, Schedule
-from jaxsched._files import as_path, read_data
+from jaxsched._files import AnyPath, as_path, read_data
 
 _CURVES: dict[str, Curve] = {"linear": "linear", "cosine": "cosine"}
 _FLOOR = "learning_rate_final_fraction"
@@ -129,9 +129,9 @@ def _inherited(settings: Settings) -> dict[str, object]:
     settings.refuse("base_config", "leads round in a circle.", fix=None)
 
 
-def _find_parent(name: str, child: Path | None) -> Path | None:
+def _find_parent(name: str, child: AnyPath | None) -> AnyPath | None:
     """The file that a `base_config` names: beside `child`, or in a `configs` folder above it."""
-    ancestors = list(child.absolute().parents) if child else []
+    ancestors: list[AnyPath] = [*child.absolute().parents] if child else []
     folders = ancestors[:1] + [folder for folder in ancestors if folder.name == "configs"]
     places = [Path(name)] if Path(name).is_absolute() else [folder / name for folder in folders]
-    return next(filter(Path.is_file, places), None)
+    return next((place for place in places if place.is_file()), None)

@@ -30,7 +30,7 @@ def locate(folder: PathLike, caller: str) -> Path:
             f"{caller}: folder={text!r} is a URL, and only paths can be used. Mount the bucket, or"
             " give a local folder and copy it there."
         )
-    return as_path(text)
+    return Path(str(as_path(text)))
 
 
 def claim(path: Path, manifest: Callable[[], Mapping[str, Any]], caller: str) -> dict[str, Any]:
