@@ -24,12 +24,14 @@ class Watch:
     keep: Keep | None
 
     @staticmethod
-    def of(shapes: PyTree, every: int | None, longest: int, keep: Keep | None) -> "Watch":
+    def of(shapes: PyTree, every: int | None, lengths: np.ndarray, keep: Keep | None) -> "Watch":
         leaves = jax.tree.leaves(shapes)
         if not leaves or not all(is_real(np.zeros(0, _as_float(leaf))) for leaf in leaves):
             raise TypeError("study: measure must return real numbers, or a pytree of them.")
         example = jax.tree.map(lambda leaf: np.ones((1, *leaf.shape), _as_float(leaf)), shapes)
-        steps = np.arange(every, longest + 1, every) if every else np.arange(0)
+        steps = (
+            np.union1d(np.arange(every, lengths.max(), every), lengths) if every else lengths[:0]
+        )
         watch = Watch(Rows.of(example), steps, keep)
         if keep is not None:
             if not callable(keep):

@@ -76,7 +76,7 @@ def study(
     first = job.items[0].tree()
     trace = functools.partial(job.trace, programs.one_run)
     measured, _ = traced_with_values(trace, first).out_info
-    watch = Watch.of(measured, every, int(lengths.max()), keep)
+    watch = Watch.of(measured, every, lengths, keep)
     if job.is_compared:
         program = job.trace(jax.jit(with_its_schedules), first, np.int32(0))
         job.identify(program, {"steps": lengths, "every": np.int32(every or 0)})

@@ -87,7 +87,9 @@ def test_random_trees_give_the_runs_made_one_by_one(chunk_size, devices):
         seen = histories(runs, lengths)
         states = [states_of(history) for history in seen]
         assert result.final.tolist() == [run[-1] for run in states]
-        assert result.steps.tolist() == (list(range(every, 41, every)) if every else [])
+        assert result.steps.tolist() == (
+            sorted({*range(every, 41, every), *lengths}) if every else []
+        )
         curves = [[run[at] if at < len(run) else np.nan for at in result.steps] for run in states]
         np.testing.assert_array_equal(result.curves, curves)
         assert result.updates == distinct_updates(seen)
