@@ -1,6 +1,7 @@
 """Combinators that change a schedule's values."""
 
 import dataclasses
+import math
 from typing import Literal
 
 import jax
@@ -9,19 +10,21 @@ import numpy as np
 
 from jaxsched._catalogue.basic import Constant
 from jaxsched._core import (
-    ENDLESS,
     Length,
     Number,
     Schedule,
     ScheduleLike,
     SignedValue,
+    Span,
     Stage,
     Traced,
     at_least,
     at_most,
-    common_length,
+    is_traced,
     leaves_of,
     length_of,
+    numbers_in,
+    numpy_for,
     or_else,
     overlap,
     refuse,
@@ -81,8 +84,38 @@ class Arithmetic(Schedule):
         return overlap(stages_of(self.left), [s.named(name) for s in stages_of(self.right)])
 
     def _length(self) -> Length:
-        varying = [side for side in (self.left, self.right) if not isinstance(side, Constant)]
-        return common_length(map(length_of, varying)) if varying else ENDLESS
+        """A length that a side states wins, and two stated lengths must agree.
+
+        Otherwise the result ends where both sides have come down, if the operation keeps a fall a
+        fall. So `2 * decay` and `decay + decay` end, but `1 - decay` rises and has no end.
+        """
+        left, right = length_of(self.left), length_of(self.right)
+        xp = numpy_for(self)
+        operations = [xp.asarray(self.operation == name) for name in _SYMBOLS]
+        adds, subtracts, multiplies, _ = operations
+        numbers = xp.asarray(left.constant), xp.asarray(right.constant)
+
+        both_stated = xp.where(left.updates == right.updates, left.steps, math.nan)
+        cases = [
+            (left.is_stated & right.is_stated, both_stated),
+            (left.is_stated, left.steps),
+            (right.is_stated, right.steps),
+            (~xp.isnan(numbers[1]) & (adds | subtracts | (numbers[1] > 0)), left.steps),
+            (~xp.isnan(numbers[0]) & (adds | (multiplies & (numbers[0] > 0))), right.steps),
+            (adds | multiplies, xp.maximum(left.steps, right.steps)),
+        ]
+        steps = xp.select([applies for applies, _ in cases], [end for _, end in cases], math.inf)
+        with np.errstate(all="ignore"):  # every operation is computed, even a division by 0
+            results = [getattr(xp, name)(*numbers) for name in _SYMBOLS]
+        is_stated, span = left.is_stated | right.is_stated, _common_span(left.span, right.span)
+        return Length(steps, is_stated, span, xp.select(operations, results))
+
+
+def _common_span(one: Span | None, other: Span | None) -> Span | None:
+    if one is None or other is None:
+        return one or other
+    agree = is_traced((one, other)) or jax.tree.all(jax.tree.map(np.array_equal, one, other))
+    return one if agree else None
 
 
 class Clip(Schedule):
@@ -115,4 +148,8 @@ class Clip(Schedule):
         return stages_of(self.schedule)
 
     def _length(self) -> Length:
-        return length_of(self.schedule)
+        inner = length_of(self.schedule)
+        xp = numpy_for(self)
+        low, high = numbers_in(self, "min_value"), numbers_in(self, "max_value")
+        constant = xp.where(inner.constant < low, low, inner.constant)
+        return inner._replace(constant=xp.where(constant > high, high, constant))

@@ -1,6 +1,7 @@
 """A single phase: hold a value, or go from one to another."""
 
 import dataclasses
+import math
 
 import jax
 import jax.numpy as jnp
@@ -20,9 +21,10 @@ from jaxsched._core import (
     at_least,
     at_most,
     blend,
-    ends_if,
+    end_of_curve,
     interpolate,
     numbers_in,
+    numpy_for,
 )
 
 
@@ -43,6 +45,9 @@ class Constant(Schedule):
 
     def _stages(self) -> list[Stage]:
         return [Stage(0, HOLD)]
+
+    def _length(self) -> Length:
+        return Length(math.inf, constant=numbers_in(self, "value"))
 
 
 class Ramp(Schedule):
@@ -108,5 +113,5 @@ class LogRamp(Schedule):
 
 
 def _length_of_ramp(ramp: Ramp | LogRamp) -> Length:
-    falls = numbers_in(ramp, "end_value") < numbers_in(ramp, "init_value")
-    return ends_if(falls, numbers_in(ramp, "steps"))
+    ends = numbers_in(ramp, "init_value"), numbers_in(ramp, "end_value")
+    return end_of_curve(numpy_for(ends).stack(ends, axis=-1), numbers_in(ramp, "steps"))

@@ -17,6 +17,6 @@ def check_geometric(record: Record, curve: str, *ends: str) -> None:
             refuse(record, name, f"must be above 0 {FOR_GEOMETRIC}")
 
 
-def check_length(record: Record, name: str, needed: int, why: str) -> None:
+def check_list_size(record: Record, name: str, needed: int, why: str) -> None:
     if (length := list_length(record, name)) != needed:
         refuse(record, name, f"has {length} items and needs {needed}: {why}.")

@@ -6,7 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jaxsched._catalogue.field_checks import FOR_GEOMETRIC, SMALLEST, check_geometric, check_length
+from jaxsched._catalogue.field_checks import (
+    FOR_GEOMETRIC,
+    SMALLEST,
+    check_geometric,
+    check_list_size,
+)
 from jaxsched._core import (
     HOLD,
     Boundaries,
@@ -49,7 +54,7 @@ class Join(Schedule):
 
     def __check_init__(self) -> None:
         needed = list_length(self, "schedules") - 1
-        check_length(self, "boundaries", needed, "one between each two schedules")
+        check_list_size(self, "boundaries", needed, "one between each two schedules")
 
     def formula(self, step: jax.Array) -> Number:
         boundaries = [self.boundaries[i] for i in range(len(self.schedules) - 1)]

@@ -3,7 +3,7 @@
 import jax
 import jax.numpy as jnp
 
-from jaxsched._catalogue.warmup import WarmedUp, WarmedUpRun
+from jaxsched._catalogue.warmup import WarmedUp, WarmupThenDecay
 from jaxsched._core import (
     Count,
     Number,
@@ -16,12 +16,12 @@ from jaxsched._core import (
     at_most,
     blend,
     distance_from_nearer_end,
-    power_of_rest,
+    power_of_remaining,
     refuse,
 )
 
 
-class WarmupPolynomial(WarmedUpRun):
+class WarmupPolynomial(WarmupThenDecay):
     """A linear warmup, then `end_value + (peak_value - end_value) * (1 - p)**power`.
 
     `p` goes from 0 at the end of the warmup to 1 at `total_steps`.
@@ -43,10 +43,10 @@ class WarmupPolynomial(WarmedUpRun):
     def _after_warmup(self, step: jax.Array) -> Number:
         distance, from_start = distance_from_nearer_end(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - distance, distance)
-        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
+        return blend(self.end_value, self.peak_value, power_of_remaining(left, self.power))
 
     def _stages(self) -> list[Stage]:
-        return self._run_of("polynomial")
+        return self._stages_with_decay("polynomial")
 
 
 class PolynomialCycles(Schedule):
@@ -74,7 +74,7 @@ class PolynomialCycles(Schedule):
         offset = step % self.period_steps
         ahead = jnp.where((offset > 0) | (step <= 0), self.period_steps - offset, 0)
         left = ahead / (step + ahead)
-        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
+        return blend(self.end_value, self.peak_value, power_of_remaining(left, self.power))
 
     def _stages(self) -> list[Stage]:
         later = Stage(self.period_steps, "polynomial cycles", jump=True, period=self.period_steps)

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._catalogue.field_checks import check_length
+from jaxsched._catalogue.field_checks import check_list_size
 from jaxsched._core import (
     HOLD,
     Boundaries,
@@ -90,7 +90,7 @@ class ByExamples(Schedule):
 
     def __check_init__(self) -> None:
         needed = list_length(self, "boundaries") + 1
-        check_length(self, "batch_sizes", needed, "one to start with, and one for each boundary")
+        check_list_size(self, "batch_sizes", needed, "one to start with, and one for each boundary")
 
     def formula(self, step: jax.Array) -> Number:
         sizes, starts = self.batch_sizes, jnp.append(0, self.boundaries)

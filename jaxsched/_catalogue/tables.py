@@ -2,13 +2,14 @@
 
 import dataclasses
 import itertools
+import math
 from collections.abc import Sequence
 from typing import Annotated, Literal
 
 import jax
 import jax.numpy as jnp
 
-from jaxsched._catalogue.field_checks import SMALLEST, check_geometric, check_length
+from jaxsched._catalogue.field_checks import SMALLEST, check_geometric, check_list_size
 from jaxsched._core import (
     ENDLESS,
     HOLD,
@@ -30,12 +31,13 @@ from jaxsched._core import (
     Value,
     Values,
     count_passed,
-    ends_if,
+    end_of_curve,
     interpolate,
     leaves_of,
     list_length,
     look_up,
     numbers_in,
+    numpy_for,
     refuse,
     registry,
     select,
@@ -64,7 +66,7 @@ class ManualStep(Schedule):
 
     def __check_init__(self) -> None:
         steps = list_length(self, "after_steps")
-        check_length(self, "values", steps, "one for each of after_steps")
+        check_list_size(self, "values", steps, "one for each of after_steps")
         if not steps and self.warmup:
             refuse(self, "warmup", "has no value to go to: give after_steps and values.")
 
@@ -107,7 +109,7 @@ class Piecewise(Schedule):
     curve: Traced[Literal["step", Curve]] = "step"
 
     def __check_init__(self) -> None:
-        check_length(self, "values", list_length(self, "boundaries"), "one for each boundary")
+        check_list_size(self, "values", list_length(self, "boundaries"), "one for each boundary")
         check_geometric(self, self.curve, "init_value", "values")
 
     def formula(self, step: jax.Array) -> Number:
@@ -134,11 +136,12 @@ class Piecewise(Schedule):
     def _length(self) -> Length:
         if not list_length(self, "values"):
             return ENDLESS
-        values, boundaries = numbers_in(self, "values"), numbers_in(self, "boundaries")
-        before = values[..., -2] if values.shape[-1] > 1 else numbers_in(self, "init_value")
-        # The last stair of a staircase is still to be trained on, for as long as the user likes.
-        comes_down = (self.curve != "step") & (values[..., -1] <= before)
-        return ends_if(comes_down, boundaries[..., -1])
+        first, values = numbers_in(self, "init_value"), numbers_in(self, "values")
+        last_step = numbers_in(self, "boundaries")[..., -1]
+        xp = numpy_for((first, values, last_step, self.curve))
+        # A staircase has no end: the run goes on at its last value for as long as the user likes.
+        steps = xp.where(self.curve == "step", math.inf, last_step)
+        return end_of_curve(xp.concatenate([first[..., None], values], axis=-1), steps)
 
 
 class Phase(Record):
@@ -219,4 +222,11 @@ class Phases(Schedule):
         return list(map(Stage, starts, [*curves, HOLD], jumps))
 
     def _length(self) -> Length:
-        return Length(numbers_in(leaves_of(self)["phases"], "steps").sum(axis=-1))
+        table, first = leaves_of(self)["phases"], numbers_in(self, "init_value")
+        xp = numpy_for(self)
+        targets = xp.concatenate([first[..., None], numbers_in(table, "end_value")], axis=-1)
+        # A hold has NaN as its target, and so sets neither the highest nor the last value.
+        last_set = xp.argmax(xp.cumsum(~xp.isnan(targets), axis=-1), axis=-1, keepdims=True)
+        highest = xp.nanmax(targets, axis=-1, keepdims=True)
+        levels = xp.concatenate([highest, xp.take_along_axis(targets, last_set, -1)], axis=-1)
+        return end_of_curve(levels, numbers_in(table, "steps").sum(axis=-1))

@@ -20,7 +20,7 @@ from jaxsched._core import (
     blend,
     distance_from_nearer_end,
     interpolate,
-    power_of_rest,
+    power_of_remaining,
     sine_squared,
 )
 
@@ -67,17 +67,17 @@ class WarmupConstant(WarmedUp):
         return self._warmup_then(HOLD)
 
 
-class WarmedUpRun(WarmedUp, internal=True):
+class WarmupThenDecay(WarmedUp, internal=True):
     """A warmup and a decay that arrives at `end_value` at `total_steps`, warmup included."""
 
     total_steps: Count
     end_value: Value = 0
 
-    def _run_of(self, curve: str) -> list[Stage]:
+    def _stages_with_decay(self, curve: str) -> list[Stage]:
         return [*self._warmup_then(curve), Stage(max(self.warmup_steps, self.total_steps), HOLD)]
 
 
-class WarmupLinear(WarmedUpRun):
+class WarmupLinear(WarmupThenDecay):
     """A linear warmup, then a line to `end_value` at `total_steps`.
 
     Args:
@@ -97,10 +97,10 @@ class WarmupLinear(WarmedUpRun):
         return interpolate(step, start=start, stop=stop, begin=peak, end=end, curve="linear")
 
     def _stages(self) -> list[Stage]:
-        return self._run_of("linear")
+        return self._stages_with_decay("linear")
 
 
-class WarmupCosine(WarmedUpRun):
+class WarmupCosine(WarmupThenDecay):
     """A linear warmup, then half a cosine to `end_value` at `total_steps`.
 
     After the warmup: `end_value + (peak_value - end_value) * (1 + cos(pi * p)) / 2`, with `p` going
@@ -123,10 +123,10 @@ class WarmupCosine(WarmedUpRun):
         return interpolate(step, start=start, stop=stop, begin=peak, end=end, curve="cosine")
 
     def _stages(self) -> list[Stage]:
-        return self._run_of("cosine")
+        return self._stages_with_decay("cosine")
 
 
-class WarmupStableDecay(WarmedUpRun):
+class WarmupStableDecay(WarmupThenDecay):
     """A linear warmup, a plateau, and a curve over the last `decay_steps` of `total_steps`.
 
     The decay never starts before the warmup has ended. Hu et al., 2024, arXiv:2404.06395.
@@ -156,12 +156,12 @@ class WarmupStableDecay(WarmedUpRun):
         return interpolate(step, start=start, stop=stop, begin=peak, end=end, curve=self.curve)
 
     def _stages(self) -> list[Stage]:
-        *rise, end = self._run_of(HOLD)
+        *rise, end = self._stages_with_decay(HOLD)
         start = max(self.warmup_steps, self.total_steps - self.decay_steps)
         return [*rise, Stage(start, self.curve), end]
 
 
-class WarmupCosinePower(WarmedUpRun):
+class WarmupCosinePower(WarmupThenDecay):
     """A linear warmup, then `end_value + (peak_value - end_value) * ((1 + cos(pi p)) / 2)**power`.
 
     `p` goes from 0 at the end of the warmup to 1 at `total_steps`. A power of 1 is `WarmupCosine`.
@@ -183,10 +183,10 @@ class WarmupCosinePower(WarmedUpRun):
     def _after_warmup(self, step: jax.Array) -> Number:
         distance, from_start = distance_from_nearer_end(step, self.warmup_steps, self.total_steps)
         left = jnp.where(from_start, 1 - sine_squared(distance), sine_squared(distance))
-        return blend(self.end_value, self.peak_value, power_of_rest(left, self.power))
+        return blend(self.end_value, self.peak_value, power_of_remaining(left, self.power))
 
     def _stages(self) -> list[Stage]:
-        return self._run_of("cosine power")
+        return self._stages_with_decay("cosine power")
 
 
 class Annealing(Schedule):

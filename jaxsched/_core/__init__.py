@@ -1,4 +1,7 @@
-"""The machinery behind every schedule. Other packages may use only what this file exports."""
+"""The machinery behind every schedule. Other packages may use only what this file exports.
+
+The exception is `_core.stored`, which the other `stored` packages import.
+"""
 
 from jaxsched._core import registry
 from jaxsched._core.arrays import (
@@ -29,7 +32,7 @@ from jaxsched._core.curves import (
     interpolate,
     look_up,
     or_else,
-    power_of_rest,
+    power_of_remaining,
     sine_squared,
 )
 from jaxsched._core.errors import BadValue, brief, spelling_key, suggest
@@ -64,8 +67,7 @@ from jaxsched._core.lengths import (
     ENDLESS,
     Length,
     Span,
-    common_length,
-    ends_if,
+    end_of_curve,
     length_of,
     numbers_in,
 )
@@ -169,13 +171,12 @@ __all__ = [
     "call_batch",
     "call_schedule",
     "carry",
-    "common_length",
     "concatenate",
     "count_passed",
     "default_of",
     "distance_from_nearer_end",
     "encode_column",
-    "ends_if",
+    "end_of_curve",
     "exactly",
     "field_names",
     "fields_of",
@@ -204,7 +205,7 @@ __all__ = [
     "or_else",
     "overlap",
     "own_fields",
-    "power_of_rest",
+    "power_of_remaining",
     "read_share",
     "rebuild",
     "refuse",

@@ -115,7 +115,7 @@ def blend(base: Number, top: Number, weight: jax.Array) -> jax.Array:
     return jnp.where(weight > 0.5, top + (base - top) * (1 - weight), base + (top - base) * weight)
 
 
-def power_of_rest(left: jax.Array, power: Number) -> jax.Array:
+def power_of_remaining(left: jax.Array, power: Number) -> jax.Array:
     """`left**power`, but 0 with a finite gradient where nothing is left."""
     return jnp.where(left > 0, jnp.where(left > 0, left, 1) ** power, 0)
 

@@ -5,8 +5,8 @@ import reprlib
 from collections.abc import Iterable
 from typing import Any
 
-# Other libraries' names for our classes and fields, spelt as by `spelling_key`. Of our names for
-# each, `suggest` offers the first that is valid where the error arose.
+# Maps other libraries' names (as `spelling_key` gives them) to ours. `suggest` offers the first of
+# ours that is valid where the error arose.
 _OTHER_NAMES = {
     "lr learningrate baselr maxlr peaklr": ("peak_value", "value", "init_value"),
     "minlr endlr finallr lrend etamin floor": ("end_value", "min_value"),

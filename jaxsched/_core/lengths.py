@@ -4,12 +4,9 @@ Each class states its own length in the hook `Schedule._length`. The hooks work 
 schedules, on batches and on traced schedules, so they use array operations and no Python `if`.
 """
 
-import functools
 import math
-from collections.abc import Iterable
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from jaxsched._core.arrays import Array, Number, is_traced, numpy_for
@@ -36,11 +33,13 @@ class Length(NamedTuple):
             the run is. False if it is only where a curve such as a `Ramp` comes down.
         span: the warmup and the total that `DecayByTokens` maps tokens to. It is None if the
             schedule lacks either, or if a combinator moves them in time.
+        constant: the value of a schedule that is only a number, and NaN for any other.
     """
 
     steps: Number
     is_stated: bool | Array = False
     span: Span | None = None
+    constant: Number = math.nan
 
     @property
     def updates(self) -> Array:
@@ -60,12 +59,12 @@ def length_of(schedule: object) -> Length:
     """The length of a schedule or a batch. A plain function of the step has no known end.
 
     - A class with `total_steps` ends there, even if its warmup is longer.
-    - A `Cooldown` ends with its cooldown, `Phases` with the last phase, and a `Join` with its
-      last part. `Warmup`, `Shift`, `ByEpoch` and `ByExamples` move the end of the inner schedule.
-    - A `Ramp`, a `LogRamp` or a curved `Piecewise` ends where it has come down. One that rises is
-      a warmup, after which the run goes on, so it has no end.
+    - A `Cooldown` ends with its cooldown, and a `Join` with its last part. `Warmup`, `Shift`,
+      `ByEpoch` and `ByExamples` move the end of the inner schedule.
+    - A `Ramp`, a `LogRamp`, `Phases` or a curved `Piecewise` ends at its last step if it has come
+      down by then. One that never falls is a warmup, after which the run goes on.
     - Constants, stairs, cycles and open-ended decays have no end.
-    - For arithmetic, see `common_length`.
+    - For arithmetic, see `Arithmetic._length`.
     """
     return schedule._length() if is_record(schedule) else ENDLESS  # type: ignore[attr-defined]
 
@@ -88,33 +87,7 @@ def length_from_fields(record: RecordBase) -> Length:
     return Length(xp.where(is_given, steps, math.inf), is_given, span)
 
 
-def ends_if(condition: Array, steps: Number) -> Length:
-    """An end at `steps` where the condition holds, and no end elsewhere."""
-    return Length(numpy_for((condition, steps)).where(condition, steps, math.inf))
-
-
-def common_length(lengths: Iterable[Length]) -> Length:
-    """The length of a value that depends on several schedules at the same step.
-
-    A stated length wins, and two stated lengths must agree. Otherwise the last end counts, so
-    there is none if any part goes on forever.
-    """
-    return functools.reduce(_common_to_two, lengths)
-
-
-def _common_to_two(one: Length, other: Length) -> Length:
-    xp = numpy_for((one[:2], other[:2]))
-    first, second = xp.asarray(one.steps), xp.asarray(other.steps)
-    steps = xp.select(
-        [one.is_stated & other.is_stated, one.is_stated, other.is_stated],
-        [xp.where(first == second, first, math.nan), first, second],
-        xp.maximum(first, second),
-    )
-    return Length(steps, one.is_stated | other.is_stated, _common_span(one.span, other.span))
-
-
-def _common_span(one: Span | None, other: Span | None) -> Span | None:
-    if one is None or other is None:
-        return one or other
-    agree = is_traced((one, other)) or jax.tree.all(jax.tree.map(np.array_equal, one, other))
-    return one if agree else None
+def end_of_curve(values: Array, steps: Number) -> Length:
+    """An end at `steps` if the last of the values is below the highest, and otherwise no end."""
+    xp = numpy_for((values, steps))
+    return Length(xp.where(values[..., -1] < values.max(axis=-1), steps, math.inf))

@@ -39,9 +39,9 @@ class Mixed(Schedule, internal=True):
             xp = numpy_for((which, options))
             return xp.select([which == index for index in range(len(options))], options, options[0])
 
-        steps, is_stated, spans = zip(*lengths, strict=True)
+        steps, is_stated, spans, constants = zip(*lengths, strict=True)
         span = jax.tree.map(choose, *spans) if all(spans) else None
-        return Length(choose(*steps), choose(*is_stated), span)
+        return Length(choose(*steps), choose(*is_stated), span, choose(*constants))
 
     def __getattr__(self, name: str) -> FieldValue:
         """A field that all the members have."""

@@ -92,7 +92,7 @@ class Schedule(Record):
         return call_schedule(self, step)
 
     def _stages(self) -> list[Stage]:
-        """The stages, for the reports. Each cuts short those that are listed before it."""
+        """The stages, for the reports. Each replaces earlier ones that start at or after it."""
         return stages_from_fields(self)
 
     def _length(self) -> Length:
@@ -108,28 +108,28 @@ class Schedule(Record):
 
     __array_ufunc__ = None  # so that `np.float32(2) * schedule` reaches `__rmul__`
 
-    def __add__(self, other: Operand) -> Schedule:
+    def __add__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(self, "add", other)
 
-    def __radd__(self, other: Operand) -> Schedule:
+    def __radd__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(other, "add", self)
 
-    def __sub__(self, other: Operand) -> Schedule:
+    def __sub__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(self, "subtract", other)
 
-    def __rsub__(self, other: Operand) -> Schedule:
+    def __rsub__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(other, "subtract", self)
 
-    def __mul__(self, other: Operand) -> Schedule:
+    def __mul__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(self, "multiply", other)
 
-    def __rmul__(self, other: Operand) -> Schedule:
+    def __rmul__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(other, "multiply", self)
 
-    def __truediv__(self, other: Operand) -> Schedule:
+    def __truediv__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(self, "divide", other)
 
-    def __rtruediv__(self, other: Operand) -> Schedule:
+    def __rtruediv__(self, other: ScheduleOrNumber) -> Schedule:
         return _combine(other, "divide", self)
 
     def __neg__(self) -> Schedule:
@@ -169,7 +169,7 @@ ScheduleLike: TypeAlias = Annotated[Schedule | Callable[[Any], Any], Child()]
 Schedules: TypeAlias = Annotated[Sequence[ScheduleLike], Children(Child())]
 """A field that holds a list of at least one schedule or function of the step."""
 
-Operand: TypeAlias = ScheduleLike | Number
+ScheduleOrNumber: TypeAlias = ScheduleLike | Number
 
 
 def resolve(schedule: ScheduleLike) -> Schedule:
@@ -207,7 +207,7 @@ def _import_later(module: str) -> ModuleType:
     return importlib.import_module(f"jaxsched.{module}")
 
 
-def _combine(left: Operand, operation: str, right: Operand) -> Schedule:
+def _combine(left: ScheduleOrNumber, operation: str, right: ScheduleOrNumber) -> Schedule:
     # By name, because the catalogue is built on this module.
     sides = (side if callable(side) else registry.find("Constant")(side) for side in (left, right))
     return registry.find("Arithmetic")(*sides, operation=operation)

@@ -20,7 +20,7 @@ class RecordBase:
     _fields: ClassVar[dict[str, Field]] = {}
     _is_mixed: ClassVar[bool] = False
 
-    # These two are set on each instance. `ClassVar` tells type checkers that they are no fields.
+    # These two are set on each instance. `ClassVar` tells type checkers that they are not fields.
     _leaves: ClassVar[dict[str, Leaves]]
     _given: ClassVar[Mapping[str, FieldValue]] = {}  # the values as typed, where they are known
 

@@ -12,6 +12,7 @@ from jaxsched._core import length_of
 COSINE = js.WarmupCosine(peak_value=1, warmup_steps="10%", total_steps=1000)
 UP = js.Ramp(init_value=0, end_value=1, steps=100)
 DOWN = js.Ramp(init_value=1, end_value=0, steps=300)
+PHASE_UP = js.Phase(steps=10, end_value=1)
 ONE = js.Constant(1)
 
 
@@ -33,6 +34,7 @@ STATED = {
     "a longer ramp as a factor": (DOWN.replace(steps=2000) * COSINE, 1000),
     "a shorter ramp as a factor": (COSINE * DOWN, 1000),
     "two that agree": (COSINE + COSINE, 1000),
+    "two that agree in whole updates": (COSINE * COSINE.replace(total_steps=999.5), 1000),
     "two that differ": (COSINE + COSINE.replace(total_steps=500), math.nan),
     "a function as a factor": (COSINE * (lambda step: 2.0), 1000),
     "Clip": (js.Clip(COSINE, min_value=0.1), 1000),
@@ -64,9 +66,14 @@ IMPLIED = {
     "arithmetic on constants": (2 * ONE, math.inf),
     "the later of two decays": (DOWN + DOWN.replace(steps=500) + DOWN, 500),
     "Join that ends in a decay": (js.Join([COSINE, DOWN], boundaries=[40]), 340),
-    "Phases": (js.Phases([js.Phase(steps=10, end_value=1), js.Phase(steps=25)]), 35),
+    "Phases": (js.Phases([PHASE_UP, js.Phase(steps=5, end_value=0.5), js.Phase(steps=20)]), 35),
+    "Phases that only warm up": (js.Phases([PHASE_UP, js.Phase(steps=25)]), math.inf),
+    "a decay turned upside down": (1 - DOWN, math.inf),
+    "a reciprocal": (1 / (DOWN + 1), math.inf),
+    "a negative factor": (DOWN * -2, math.inf),
+    "a factor that is worked out": (DOWN / js.Clip(ONE - 3, min_value=2) - 1, 300),
     "a curved table": (piecewise([2, 0], "linear"), 30),
-    "a curved table that rises": (piecewise([0.1, 0.5], "linear"), math.inf),
+    "a curved table that never falls": (piecewise([2, 2], "linear"), math.inf),
     "stairs": (piecewise([0.5, 0.1], "step"), math.inf),
     "a warmup": (UP, math.inf),
     "a constant": (ONE, math.inf),
@@ -92,6 +99,11 @@ def test_a_mixed_batch_has_the_length_of_each_item():
     length = length_of(js.stack(schedules))
     np.testing.assert_equal(length.steps, steps)
     assert length.is_stated.tolist() == [name in STATED for name in CASES]
+
+
+def test_a_batch_of_mixed_children_has_the_lengths_of_its_items():
+    batch = js.grid(DOWN * 2, right=[ONE, DOWN.replace(steps=500), UP])
+    assert length_of(batch).steps.tolist() == [300, 500, math.inf]
 
 
 def test_the_length_is_where_the_values_stop_changing():

@@ -58,6 +58,19 @@ def test_an_operation_built_from_another_primitive_is_an_error(monkeypatch):
         SWITCH(0)
 
 
+@pytest.mark.parametrize("primitive", rules.FOR_PRIMITIVES, ids=str)
+def test_a_primitive_that_jax_has_replaced_is_an_error(primitive, monkeypatch):
+    monkeypatch.delitem(rules.FOR_PRIMITIVES, primitive)
+    with pytest.raises(RuntimeError, match=f"{UNSUPPORTED} the primitive {primitive.name}"):
+        recognition.primitive_rules()
+
+
+def test_the_first_call_may_come_inside_shard_map():
+    mesh = jax.make_mesh((1, 2), ("a", "b"), (jax.sharding.AxisType.Auto,) * 2)
+    mapped = jax.shard_map(SWITCH, mesh=mesh, in_specs=jax.P("b"), out_specs=jax.P("b"))
+    assert mapped(jnp.array([EDGE - 1, EDGE])).tolist() == [1, 2]
+
+
 def test_the_first_call_may_come_under_any_settings(strict):
     with jax.set_mesh(jax.make_mesh((1, 2), ("a", "b"))), jax.disable_jit():
         assert SWITCH(EDGE) == 2

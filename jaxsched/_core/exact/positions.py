@@ -19,7 +19,7 @@ class Position(NamedTuple):
 
     Below 2**31, `whole` is the integer part (int32) and `rest` the fraction. From there on `whole`
     is 0 and `rest` is the number. The dtypes never depend on the value, so 1000, 1000.5 and 1.5e13
-    share one trace, one batch and one checkpoint layout. Gradients flow thin_floats `rest`.
+    share one trace, one batch and one checkpoint layout. Gradients flow through `rest`.
     """
 
     whole: Array

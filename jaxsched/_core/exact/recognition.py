@@ -10,12 +10,12 @@ recognised is an error.
 import functools
 import inspect
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax import lax
 from jax.extend.core import Jaxpr, JaxprEqn, Primitive, primitives
 from jax.sharding import AbstractMesh, AxisType
 
@@ -26,6 +26,7 @@ from jaxsched._core.exact.rules import Rule
 _JAX_FOLDER = str(Path(jax.__file__).parent / "_src")
 _MARKERS_FILE = inspect.unwrap(markers.as_count).__code__.co_filename
 
+_AXIS = "jaxsched_probe"
 _NUMBER = jax.ShapeDtypeStruct((), np.float32)
 _VECTOR = jax.ShapeDtypeStruct((2,), np.float32)
 _INDEX = jax.ShapeDtypeStruct((), np.int32)
@@ -59,8 +60,8 @@ def rule_for_call(call: JaxprEqn) -> Rule | None:
         return None  # a user's function may have the same name
     if name == "searchsorted":
         return rule
-    # What `vmap` and `grad` make of a function keeps its name too. A mapped one may have operands
-    # of different shapes, and a part of a derivative no longer divides.
+    # `vmap` and `grad` keep a function's name. So skip the rule if the operands' shapes differ, as
+    # they may after `vmap`, or if the body no longer divides, as in part of a derivative.
     shapes = {variable.aval.shape for variable in (*jaxpr.invars, *jaxpr.outvars)} - {()}
     divides = any(equation.primitive is primitives.rem_p for equation in jaxpr.eqns)
     return rule if len(shapes) <= 1 and (divides or is_marker) else None
@@ -69,13 +70,8 @@ def rule_for_call(call: JaxprEqn) -> Rule | None:
 @functools.cache
 def primitive_rules() -> dict[Primitive, Rule]:
     """The rule for each primitive. Raises an error if the rules do not fit the installed JAX."""
-    # JAX's contexts belong to a thread. In a new one, the caller's mesh and settings do not apply.
-    with ThreadPoolExecutor(1) as thread:
-        return thread.submit(_checked_rules).result()
-
-
-def _checked_rules() -> dict[Primitive, Rule]:
-    with jax.disable_jit(False):
+    # The first call may come under any settings. Trace as if there were none.
+    with jax.disable_jit(False), jax.sharding.use_abstract_mesh(AbstractMesh((), ())):
         try:
             table = rules.FOR_PRIMITIVES | dict.fromkeys(_unexported_moves(), rules.move)
             missed = [*_unrecognised_functions(), *_primitives_without_a_rule(table)]
@@ -102,10 +98,10 @@ def _unexported_moves() -> set[Primitive]:
 
     moves = traced(lambda x: jnp.unstack(jnp.stack([x, x])))
     # JAX inserts the next two by itself: on explicit mesh axes, and inside `shard_map`.
-    with jax.sharding.use_abstract_mesh(AbstractMesh((2,), ("axis",), (AxisType.Explicit,))):
-        moves |= traced(lambda x: jax.sharding.reshard(x, jax.P("axis")))
-        vary = functools.partial(jax.lax.pcast, axis_name="axis", to="varying")
-        mapped = jax.shard_map(vary, in_specs=jax.P(), out_specs=jax.P("axis"))
+    with jax.sharding.use_abstract_mesh(AbstractMesh((2,), (_AXIS,), (AxisType.Explicit,))):
+        moves |= traced(lambda x: jax.sharding.reshard(x, jax.P(_AXIS)))
+        vary = functools.partial(lax.pcast, axis_name=_AXIS, to="varying")
+        mapped = jax.shard_map(vary, in_specs=jax.P(), out_specs=jax.P(_AXIS))
         body = jax.make_jaxpr(mapped)(_VECTOR).eqns[-1].params["jaxpr"]
     return moves | {equation.primitive for equation in body.eqns}
 
@@ -120,15 +116,30 @@ def _unrecognised_functions() -> Iterator[str]:
 
 
 def _primitives_without_a_rule(table: dict[Primitive, Rule]) -> Iterator[str]:
-    def exact_operations(x: jax.Array, xs: jax.Array, index: jax.Array) -> object:
-        arithmetic = x + x, x - x, -x, x * x, jnp.floor(x / x), jnp.ceil(x), x**x, jnp.log(x)
+    def exact_operations(
+        x: jax.Array, xs: jax.Array, index: jax.Array, indices: jax.Array
+    ) -> object:
+        arithmetic = x + x, x - x, -x, x * x, jnp.floor(x / x), jnp.ceil(x), x.astype(int)
+        powers = x**x, jnp.log(x)
         comparisons = x < x, x <= x, x > x, x >= x, x == x, x != x
-        choices = jnp.where(x < x, x, x), jnp.clip(x, x, x), xs[0], xs[index]
-        return arithmetic, comparisons, choices, xs.sum(), jnp.cumsum(xs), x.astype(jnp.int32)
+        choices = jnp.where(x < x, x, x), jnp.clip(x, x, x), lax.cond(x < x, lax.neg, lax.neg, x)
+        indexing = xs[0], lax.dynamic_index_in_dim(xs, index), xs.at[indices].get(), xs[::-1]
+        moves = jnp.append(x, xs), jnp.broadcast_to(x, (2,)), lax.reshape(xs, (2, 1)).T
+        more_moves = (
+            jnp.copy(x),
+            lax.stop_gradient(x),
+            lax.pad(xs, x, [(1, 0, 0)]),
+            jnp.split(xs, 2),
+        )
+        sums = xs.sum(), jnp.cumsum(xs)
+        return arithmetic, powers, comparisons, choices, indexing, moves, more_moves, sums
 
-    for equation in _inlined(jax.make_jaxpr(exact_operations)(_NUMBER, _VECTOR, _INDEX).jaxpr):
+    traced = jax.make_jaxpr(exact_operations)(
+        _NUMBER, _VECTOR, _INDEX, _VECTOR.update(dtype=np.int32)
+    )
+    for equation in _inlined(traced.jaxpr):
         takes_floats = any(atom.aval.dtype == np.float32 for atom in equation.invars)  # type: ignore[attr-defined]
-        if takes_floats and equation.primitive not in table:
+        if takes_floats and equation.primitive not in (*table, primitives.cond_p):
             yield f"the primitive {equation.primitive.name}"
 
 

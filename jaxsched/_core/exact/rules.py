@@ -43,7 +43,7 @@ Operand: TypeAlias = Tracked | jax.Array
 
 
 @dataclasses.dataclass
-class Count(Tracked):
+class TrackedCount(Tracked):
     """A step or a count, with its exact position."""
 
     find_position: Callable[[], Position]  # lazy, because most positions are never needed
@@ -55,7 +55,7 @@ class Count(Tracked):
 
 
 @dataclasses.dataclass
-class Quotient(Tracked):
+class TrackedQuotient(Tracked):
     """A division that keeps its operands, so that a later `floor` or `ceil` can be exact."""
 
     dividend: Operand
@@ -63,7 +63,7 @@ class Quotient(Tracked):
 
 
 @dataclasses.dataclass
-class Rate(Tracked):
+class TrackedRate(Tracked):
     """A factor, with the logarithm from which its large powers are computed."""
 
     log: jax.Array
@@ -75,9 +75,9 @@ def untracked(operand: Operand) -> jax.Array:
 
 def for_use_in_a_branch(operand: Operand) -> Operand:
     """Compute the lazy position now, so that no tracer is created inside a branch and leaks."""
-    if isinstance(operand, Count):
+    if isinstance(operand, TrackedCount):
         _ = operand.position
-    return operand.value if isinstance(operand, Quotient) else operand
+    return operand.value if isinstance(operand, TrackedQuotient) else operand
 
 
 def _literal(operand: Operand) -> float | None:
@@ -90,12 +90,12 @@ def _literal(operand: Operand) -> float | None:
     return float(number) if float(number).is_integer() else float(as_decimal(number))
 
 
-def _count(operand: Operand) -> Count:
+def _count(operand: Operand) -> TrackedCount:
     """Any number as a count.
 
     The whole part is truncated toward 0. Flooring would store -1e-9 as -1 + 0.999..., and lose it.
     """
-    if isinstance(operand, Count):
+    if isinstance(operand, TrackedCount):
         return operand
     number, literal = untracked(operand), _literal(operand)
     if literal is not None:
@@ -103,7 +103,7 @@ def _count(operand: Operand) -> Count:
         position = Position(
             np.asarray(whole, np.int32), np.asarray(literal - whole, _working_dtype())
         )
-        return Count(number, lambda: position, signed=not 0 <= literal < math.inf)
+        return TrackedCount(number, lambda: position, signed=not 0 <= literal < math.inf)
 
     def find_position() -> Position:
         if not _is_float(number):
@@ -111,7 +111,7 @@ def _count(operand: Operand) -> Count:
         whole = jnp.where(jnp.abs(number) < float(EXACT_BELOW), number, 0).astype(jnp.int32)
         return Position(whole, number - to_float(whole))
 
-    return Count(number, find_position)
+    return TrackedCount(number, find_position)
 
 
 def _working_dtype() -> np.dtype:
@@ -122,7 +122,7 @@ def _is_float(operand: Operand) -> bool:
     return jnp.issubdtype(jnp.result_type(untracked(operand)), jnp.floating)
 
 
-def _difference(later: Count, earlier: Count) -> jax.Array:
+def _difference(later: TrackedCount, earlier: TrackedCount) -> jax.Array:
     """`later - earlier`. The integers are subtracted first, so its sign is exact."""
     one, other = later.position, earlier.position
     wholes = to_float(one.whole - other.whole)
@@ -133,11 +133,11 @@ def _difference(later: Count, earlier: Count) -> jax.Array:
     return wholes + (one.rest - other.rest)
 
 
-def _negate(count: Count) -> Count:
-    return Count(-count.value, lambda: jax.tree.map(operator.neg, count.position))
+def _negate(count: TrackedCount) -> TrackedCount:
+    return TrackedCount(-count.value, lambda: jax.tree.map(operator.neg, count.position))
 
 
-def _subtract(_: Original, left: Operand, right: Operand) -> Count:
+def _subtract(_: Original, left: Operand, right: Operand) -> TrackedCount:
     left, right = _count(left), _count(right)
     value = _difference(left, right)
 
@@ -145,10 +145,10 @@ def _subtract(_: Original, left: Operand, right: Operand) -> Count:
         exact = jax.tree.map(operator.sub, left.position, right.position)
         return unless_overflowed(exact, value) if left.signed or right.signed else exact
 
-    return Count(value, find_position)
+    return TrackedCount(value, find_position)
 
 
-def _add(original: Original, left: Operand, right: Operand) -> Count:
+def _add(original: Original, left: Operand, right: Operand) -> TrackedCount:
     one, other = _count(left), _count(right)
     if one.signed or other.signed:
         return _subtract(original, one, _negate(other))
@@ -157,7 +157,7 @@ def _add(original: Original, left: Operand, right: Operand) -> Count:
     def find_position() -> Position:
         return unless_overflowed(jax.tree.map(operator.add, one.position, other.position), value)
 
-    return Count(value, find_position, signed=False)
+    return TrackedCount(value, find_position, signed=False)
 
 
 def _multiply(original: Original, left: Operand, right: Operand) -> Operand:
@@ -165,7 +165,7 @@ def _multiply(original: Original, left: Operand, right: Operand) -> Operand:
 
     def is_count_like(factor: Operand) -> bool:
         literal = _literal(factor)
-        return isinstance(factor, Count) or bool(literal and literal % 1 == 0)
+        return isinstance(factor, TrackedCount) or bool(literal and literal % 1 == 0)
 
     value = original(left, right)
     if not (is_count_like(left) and is_count_like(right)):
@@ -177,7 +177,7 @@ def _multiply(original: Original, left: Operand, right: Operand) -> Operand:
         rest = to_float(one.whole) * other.rest + one.rest * to_float(other)
         return unless_overflowed(Position(one.whole * other.whole, rest), value)
 
-    return Count(value, find_position, left.signed or right.signed)
+    return TrackedCount(value, find_position, left.signed or right.signed)
 
 
 def _compare(original: Original, left: Operand, right: Operand) -> jax.Array:
@@ -191,7 +191,7 @@ def _compare(original: Original, left: Operand, right: Operand) -> jax.Array:
     return jnp.where(jnp.isnan(difference), original(left, right), exact)  # inf - inf is NaN
 
 
-def _max_or_min(original: Original, left: Operand, right: Operand, *, larger: bool) -> Count:
+def _max_or_min(original: Original, left: Operand, right: Operand, *, larger: bool) -> TrackedCount:
     one, other = _count(left), _count(right)
 
     def find_position() -> Position:
@@ -199,29 +199,29 @@ def _max_or_min(original: Original, left: Operand, right: Operand, *, larger: bo
         return select_position(other_wins | jnp.isnan(other.value), other.position, one.position)
 
     signed = (all if larger else any)((one.signed, other.signed))
-    return Count(original(one, other), find_position, signed)
+    return TrackedCount(original(one, other), find_position, signed)
 
 
-def _divmod(dividend: Operand, divisor: Operand) -> list[Count]:
+def _divmod(dividend: Operand, divisor: Operand) -> list[TrackedCount]:
     dividend, divisor = _count(dividend), _count(divisor)
     cycles, offset = divide(carry(dividend.position), carry(divisor.position))
     return [
-        Count(to_float(cycles), lambda: cycles, dividend.signed or divisor.signed),
-        Count(to_float(offset), lambda: offset, divisor.signed),
+        TrackedCount(to_float(cycles), lambda: cycles, dividend.signed or divisor.signed),
+        TrackedCount(to_float(offset), lambda: offset, divisor.signed),
     ]
 
 
 def _floor(original: Original, number: Operand) -> Operand:
-    if isinstance(number, Quotient):
+    if isinstance(number, TrackedQuotient):
         return _divmod(number.dividend, number.divisor)[0]
     count = _count(number)
     whole, rest = count.position
     position = carry(Position(whole, jnp.floor(rest)))
-    return Count(to_float(position), lambda: position, count.signed)
+    return TrackedCount(to_float(position), lambda: position, count.signed)
 
 
 def _ceil(original: Original, number: Operand) -> Operand:
-    if isinstance(number, Quotient):
+    if isinstance(number, TrackedQuotient):
         return _negate(_divmod(_negate(_count(number.dividend)), number.divisor)[0])
     return _negate(_count(_floor(original, _negate(_count(number)))))
 
@@ -236,7 +236,10 @@ def _convert(original: Original, number: Operand) -> Operand:
         return dataclasses.replace(_count(number), value=result)
     if isinstance(number, Tracked) and result.dtype == before:
         return dataclasses.replace(number, value=result)
-    if isinstance(number, Count | Quotient) and result.dtype in (jnp.int32, jnp.int64):
+    if isinstance(number, TrackedCount | TrackedQuotient) and result.dtype in (
+        jnp.int32,
+        jnp.int64,
+    ):
         floor = _count(_floor(original, number)).position
         usable = (number.value >= 0) & ~floor.is_large
         return jnp.where(usable, floor.whole.astype(result.dtype), result)
@@ -250,15 +253,15 @@ def move(original: Original, *operands: Operand, adds: bool = False) -> Any:
     Operands that are not floats, such as indices and conditions, are passed on as they are.
     """
     values, floats = original(*operands), [x for x in operands if _is_float(x)]
-    all_rates = all(isinstance(x, Rate) or (_literal(x) or 0) > 0 for x in floats)
+    all_rates = all(isinstance(x, TrackedRate) or (_literal(x) or 0) > 0 for x in floats)
     if all_rates and not (adds or isinstance(values, list)):
-        return Rate(values, original(*(_log(x) if _is_float(x) else x for x in operands)))
-    if not any(isinstance(operand, Count) for operand in floats):
+        return TrackedRate(values, original(*(_log(x) if _is_float(x) else x for x in operands)))
+    if not any(isinstance(operand, TrackedCount) for operand in floats):
         return values
     counts = [_count(x) if _is_float(x) else x for x in operands]
 
     def part(number: Operand, index: int) -> Array | Operand:
-        if not isinstance(number, Count):
+        if not isinstance(number, TrackedCount):
             return number
         whole_or_rest = number.position[index]
         # Adding zeros gives the part the shape and the sharding of the float.
@@ -270,15 +273,15 @@ def move(original: Original, *operands: Operand, adds: bool = False) -> Any:
         position = Position(original(*wholes, as_integers=True), original(*rests))
         return unless_overflowed(position, values) if adds else position
 
-    signed = any(isinstance(count, Count) and count.signed for count in counts)
+    signed = any(isinstance(count, TrackedCount) and count.signed for count in counts)
     if not isinstance(values, list | tuple):
-        return Count(values, find_position, signed)
+        return TrackedCount(values, find_position, signed)
     items = zip(values, *find_position(), strict=True)
-    return [Count(v, functools.partial(Position, *parts), signed) for v, *parts in items]
+    return [TrackedCount(v, functools.partial(Position, *parts), signed) for v, *parts in items]
 
 
 def _log(number: Operand) -> jax.Array:
-    return number.log if isinstance(number, Rate) else jnp.log(untracked(number))
+    return number.log if isinstance(number, TrackedRate) else jnp.log(untracked(number))
 
 
 def _power(original: Original, base: Operand, exponent: Operand) -> jax.Array:
@@ -286,9 +289,9 @@ def _power(original: Original, base: Operand, exponent: Operand) -> jax.Array:
 
     Other bases use the ordinary power, so that `0.5**2` is exactly 0.25.
     """
-    if isinstance(base, Rate):
+    if isinstance(base, TrackedRate):
         log, near = base.log, jnp.abs(base.log) < 0.2
-    elif isinstance(exponent, Count | Quotient) and _working_dtype() == jnp.float32:
+    elif isinstance(exponent, TrackedCount | TrackedQuotient) and _working_dtype() == jnp.float32:
         # The base is not declared as a `Rate`, so it has no precise logarithm. If it is the float32
         # of a number with six decimals, such as 0.99999, assume that this number was meant.
         excess = untracked(base) - 1
@@ -311,11 +314,11 @@ def _search(original: Original, table: Operand, number: Operand) -> Any:
 
 def _as_count(original: Original, whole: Operand, rest: Operand, signed: bool = False) -> Any:
     (value,) = original(whole, rest)
-    return [Count(value, lambda: Position(untracked(whole), untracked(rest)), signed)]
+    return [TrackedCount(value, lambda: Position(untracked(whole), untracked(rest)), signed)]
 
 
 def _as_position(original: Original, number: Operand) -> Any:
-    if not isinstance(number, Count):
+    if not isinstance(number, TrackedCount):
         return original(number)
     return [jnp.broadcast_to(part, number.value.shape) for part in carry(number.position)]
 
@@ -324,7 +327,7 @@ def _for_counts(rule: Rule) -> Rule:
     """Apply the rule only if an operand is a count."""
 
     def guarded(original: Original, *operands: Operand) -> Any:
-        any_count = any(isinstance(operand, Count) for operand in operands)
+        any_count = any(isinstance(operand, TrackedCount) for operand in operands)
         return rule(original, *operands) if any_count else original(*operands)
 
     return guarded
@@ -356,7 +359,7 @@ FOR_PRIMITIVES: dict[Primitive, Rule] = {
     lax.sub_p: _for_counts(_subtract),
     lax.neg_p: _for_counts(lambda _, count: _negate(count)),
     lax.mul_p: _multiply,
-    lax.div_p: _for_counts(lambda original, *both: Quotient(original(*both), *both)),
+    lax.div_p: _for_counts(lambda original, *both: TrackedQuotient(original(*both), *both)),
     lax.max_p: _for_counts(functools.partial(_max_or_min, larger=True)),
     lax.min_p: _for_counts(functools.partial(_max_or_min, larger=False)),
     lax.floor_p: _floor,
@@ -371,7 +374,7 @@ FOR_FUNCTIONS: dict[tuple[str, int, int], Rule] = {
     ("as_count", 2, 1): _as_count,
     ("as_signed_count", 2, 1): functools.partial(_as_count, signed=True),
     ("as_position", 1, 2): _as_position,
-    ("as_rate", 2, 1): lambda _, number, log: [Rate(untracked(number), untracked(log))],
+    ("as_rate", 2, 1): lambda _, number, log: [TrackedRate(untracked(number), untracked(log))],
     ("as_plain_float", 1, 1): lambda _, number: [untracked(number)],
     ("divmod", 2, 2): _for_counts(lambda _, *both: _divmod(*both)),
     ("floor_divide", 2, 1): _for_counts(lambda _, *both: _divmod(*both)[:1]),
