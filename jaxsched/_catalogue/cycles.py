@@ -24,6 +24,7 @@ from jaxsched._core import (
     at_least,
     blend,
     interpolate,
+    portable_expm1,
     refuse,
     to_float,
 )
@@ -185,9 +186,13 @@ def _growing_cycle(
 ) -> _Cycle:
     """For a growth other than 1. The length is 0 once the cycles have run out."""
     # Invert the geometric series of the cycles' lengths.
-    reach = step / period * jnp.expm1(log_growth)
+    reach = step / period * portable_expm1(log_growth)
     over = reach <= -1
-    guess = jnp.round(jnp.log1p(jnp.where(over, 0, reach)) / log_growth)
+    reach = jnp.where(over, 0, reach)
+    log_reach = jnp.log1p(reach)
+    # One step of Newton's method, because a backend's logarithm may be inexact.
+    log_reach -= (portable_expm1(log_reach) - reach) / (1 + reach)
+    guess = jnp.round(log_reach / log_growth)
 
     def start_of(cycle: jax.Array) -> jax.Array:
         return _cycle_start(cycle, period, log_growth, jnp.asarray(growth))
@@ -202,7 +207,7 @@ def _cycle_start(
     cycle: jax.Array, period: Number, log_growth: jax.Array, growth: jax.Array
 ) -> jax.Array:
     """`period * (1 + growth + ... + growth**(cycle - 1))`, in integers where both are whole."""
-    start = period * jnp.expm1(cycle * log_growth) / jnp.expm1(log_growth)
+    start = period * portable_expm1(cycle * log_growth) / portable_expm1(log_growth)
     fixed = jax.lax.stop_gradient(start)
 
     factor, count = growth.astype(jnp.int32), cycle.astype(jnp.int32)

@@ -32,6 +32,7 @@ from jaxsched._core.curves import (
     interpolate,
     look_up,
     or_else,
+    portable_expm1,
     power_of_remaining,
     sine_squared,
 )
@@ -205,6 +206,7 @@ __all__ = [
     "or_else",
     "overlap",
     "own_fields",
+    "portable_expm1",
     "power_of_remaining",
     "read_share",
     "rebuild",

@@ -18,6 +18,10 @@ _LONGEST_CHAIN = 32  # beyond this many boundaries, bisection is faster and comp
 # Minimax fit of sin(pi x / 2)**2 / x**2 in powers of x**2 on [0, 1/2]; relative error 8e-10.
 _SINE_SQUARED = (2.467401098, -2.029355685, 0.6676195301, -0.1175343259, 0.0123078724)
 
+# log(2) in two parts. The first has so few digits that its product with an exponent is exact.
+_LOG_2_HIGH = 0.693359375
+_LOG_2_LOW = math.log(2) - _LOG_2_HIGH
+
 
 def at_least(value: Number, floor: Number) -> jax.Array:
     """`jnp.maximum`, except that on a tie the whole gradient goes to `value`."""
@@ -130,6 +134,24 @@ def sine_squared(x: jax.Array) -> jax.Array:
     for coefficient in _SINE_SQUARED[-2::-1]:
         total = total * square + coefficient
     return square * total
+
+
+def portable_expm1(x: jax.Array) -> jax.Array:
+    """`exp(x) - 1` from additions and multiplications alone, for working out boundaries.
+
+    A backend's own `expm1` may be inexact, and on a TPU that would move a boundary by many steps.
+    """
+    if x.dtype == jnp.float64:
+        return jnp.expm1(x)
+    # Write x as n * log(2) + r. Then r is small enough for a Taylor series, and 2**n is exact.
+    x = at_most(at_least(x, -80), 80)
+    n = jnp.round(jax.lax.stop_gradient(x) * (1 / math.log(2)))
+    r = x - n * _LOG_2_HIGH - n * _LOG_2_LOW
+    series: Number = 1 / math.factorial(8)
+    for order in range(7, 1, -1):
+        series = series * r + 1 / math.factorial(order)
+    two_to_n = jax.lax.bitcast_convert_type((n.astype(jnp.int32) + 127) << 23, jnp.float32)
+    return two_to_n * (r + r * r * series) + (two_to_n - 1)
 
 
 def _root(x: jax.Array, from_start: jax.Array) -> jax.Array:

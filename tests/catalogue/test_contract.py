@@ -3,6 +3,7 @@
 import json
 import math
 import pickle
+import re
 
 import chex
 import jax
@@ -186,6 +187,8 @@ def test_lowers_for_accelerators(cls, platform):
     exported = export(ORDINARY[cls], STEPS)
     assert exported.platforms == (platform,)
     assert "custom_call" not in exported.mlir_module()
+    approximated = re.findall(r"stablehlo\.(?:exponential|log).*", exported.mlir_module())
+    assert [line for line in approximated if "HIGHEST" not in line] == []
 
 
 @every_class

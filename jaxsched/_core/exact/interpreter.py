@@ -4,6 +4,8 @@ Float32 cannot tell step 100,000,001 from its neighbours, and 0.99999 in float32
 1e6 steps. So `exactly` traces a formula, and replays the trace with a `Position` beside each float
 that stands for a count, and a logarithm beside each rate. The module `rules` says what each
 operation does with them. An operation without a rule just uses the floats.
+
+The replay also asks for the most accurate exponentials and logarithms that the backend has.
 """
 
 import functools
@@ -16,7 +18,14 @@ from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, Var, primitives
 from jaxsched._core.exact.markers import as_count
 from jaxsched._core.exact.positions import Position
 from jaxsched._core.exact.recognition import primitive_rules, rule_for_call
-from jaxsched._core.exact.rules import Operand, Tracked, for_use_in_a_branch, untracked
+from jaxsched._core.exact.rules import (
+    APPROXIMATED,
+    MOST_ACCURATE,
+    Operand,
+    Tracked,
+    for_use_in_a_branch,
+    untracked,
+)
 
 _Result = TypeVar("_Result")
 
@@ -54,6 +63,8 @@ def _apply(equation: JaxprEqn, operands: list[Operand]) -> Any:
         if as_integers and "fill_value" in parameters:
             # A gather's fill value is a float, so it belongs in `rest` and not in `whole`.
             parameters = parameters | {"fill_value": 0}
+        if primitive in APPROXIMATED and parameters["accuracy"] is None:
+            parameters = parameters | {"accuracy": MOST_ACCURATE}
         return primitive.bind(*map(untracked, arrays), **parameters)
 
     any_tracked = any(isinstance(operand, Tracked) for operand in operands)

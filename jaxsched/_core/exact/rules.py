@@ -28,6 +28,10 @@ from jaxsched._core.exact.positions import (
     unless_overflowed,
 )
 
+# By default a TPU's `exp` is off by up to 116 units in the last place, and its `expm1` by 1,772.
+MOST_ACCURATE = lax.AccuracyMode.HIGHEST
+APPROXIMATED = (lax.exp_p, lax.expm1_p, lax.log_p, lax.log1p_p)  # these ask for `MOST_ACCURATE`
+
 Original: TypeAlias = Callable[..., Any]
 Rule: TypeAlias = Callable[..., Any]
 
@@ -281,7 +285,9 @@ def move(original: Original, *operands: Operand, adds: bool = False) -> Any:
 
 
 def _log(number: Operand) -> jax.Array:
-    return number.log if isinstance(number, TrackedRate) else jnp.log(untracked(number))
+    if isinstance(number, TrackedRate):
+        return number.log
+    return lax.log(untracked(number), accuracy=MOST_ACCURATE)
 
 
 def _power(original: Original, base: Operand, exponent: Operand) -> jax.Array:
@@ -298,10 +304,11 @@ def _power(original: Original, base: Operand, exponent: Operand) -> jax.Array:
         correction = lax.stop_gradient(jnp.round(excess * 1e6) / 1e6 - excess)
         rounding_error = jnp.where(excess < 0, 2**-25, 2**-24)
         near = (jnp.abs(excess) < 0.01) & (jnp.abs(correction) <= rounding_error)
-        log = jnp.log1p(jnp.where(near, excess + correction, 0))
+        log = lax.log1p(jnp.where(near, excess + correction, 0), accuracy=MOST_ACCURATE)
     else:
         return original(base, exponent)
-    from_log = jnp.exp(to_float(untracked(exponent)) * jnp.where(near, log, 0))
+    scaled_log = to_float(untracked(exponent)) * jnp.where(near, log, 0)
+    from_log = lax.exp(scaled_log, accuracy=MOST_ACCURATE)
     return jnp.where(near, from_log, original(jnp.where(near, 1, untracked(base)), exponent))
 
 

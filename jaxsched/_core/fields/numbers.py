@@ -21,6 +21,7 @@ from jaxsched._core.arrays import (
 from jaxsched._core.errors import BadValue
 from jaxsched._core.exact.markers import as_count, as_position, as_rate, as_signed_count
 from jaxsched._core.exact.positions import Position, to_float
+from jaxsched._core.exact.rules import MOST_ACCURATE
 from jaxsched._core.fields.kinds import FieldValue, Kind, Leaves, Wrapper, accept_each
 
 LIKE_A_RATIO = "lies between 0 and 1, like a ratio: give a count, such as ratio * total_steps."
@@ -133,7 +134,8 @@ class Factor(Real):
 
     def encode(self, value: FieldValue) -> NumberAndLog:
         number, xp = super().encode(value), numpy_for(value)
-        log = xp.log(xp.where(number == 0, 1, number))
+        nonzero = xp.where(number == 0, 1, number)
+        log = np.log(nonzero) if xp is np else jax.lax.log(nonzero, accuracy=MOST_ACCURATE)
         return NumberAndLog(number, xp.where(number == 0, _LOG_OF_ZERO, log)[()])
 
     def decode(self, leaves: NumberAndLog) -> FieldValue:
