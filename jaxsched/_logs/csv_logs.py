@@ -1,53 +1,166 @@
-"""Logs in CSV and TSV, as loggers write them and as spreadsheets save them."""
+"""Logs in CSV and TSV, as loggers write them and as spreadsheets save them.
+
+Python's `csv` splits the lines. Which line is the header, and which delimiter is meant, shows in
+the names of the step and the loss, which no general sniffer knows.
+"""
 
 import collections
 import csv
+import dataclasses
 import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxsched._logs.gathering import Columns
-from jaxsched._logs.names import Request
+from jaxsched._logs.columns import Column, Columns
+from jaxsched._logs.names import Request, is_epoch
 
-_FIRST_LINES = 200  # the header and the decimal mark are looked for in this many lines
+CUT_OFF = "The last line looks cut off, and is left out. If it is whole, end it with a line break."
+
+_NUMBER = re.compile(r"\s*([-+]?\.?\d[\d.,'/ ]*(e[-+]?\d+)?|nan|-?inf)\s*", re.IGNORECASE)
 _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]*,\d+(e[-+]?\d+)?", re.IGNORECASE)  # 0,25 or 2,5E-05
 _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # 2,498, whose comma may mean either
+_POINTED_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(\.\d{3})+\s*")  # 1.000, whose point may too
 _SWAP_MARKS = str.maketrans(",.", ".,")  # turns 1.234,5 into 1,234.5
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")  # #N/A, #DIV/0!, #NAME?
+_TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
-def read_csv(lines: Iterator[str], columns: Columns) -> None:
-    """Gather the numbers below the header. A title above it and `#` comments are skipped."""
-    first_lines = list(itertools.islice(lines, _FIRST_LINES))
-    header_index, delimiter, header = _find_header(first_lines, columns.request)
-    first_rows = first_lines[header_index + 1 :]
-    is_value = list(map(columns.request.is_value, header))
-    has_decimal_commas = _has_decimal_commas(first_rows, delimiter, is_value)
+@dataclasses.dataclass(frozen=True)
+class Table:
+    """How a table is laid out, as its first lines show it."""
 
-    needed = [(index, column) for index, name in enumerate(header) if (column := columns[name])]
-    if repeated := [header[index] for index, _ in needed if header.count(header[index]) > 1]:
-        raise ValueError(f"Two columns are called {repeated[0]!r}: rename or remove one.")
+    header_index: int
+    delimiter: str
+    header: list[str]
+    first_rows: list[list[str]]  # below the header, without comments and blank lines
 
-    rows = itertools.chain(first_rows, lines)
-    whole_rows = _without_cut_off_line(rows, delimiter, is_value, columns.warnings)
-    reader = csv.reader(whole_rows, delimiter=delimiter, skipinitialspace=True)
-    for cells in reader:
-        line = header_index + 1 + reader.line_num
-        if len(cells) > len(header) and "".join(cells[len(header) :]).strip():
-            raise ValueError(f"Line {line:,} has {len(cells)} cells, the header {len(header)}.")
-        if not cells or cells[0].startswith("#"):
+
+def find_table(first_lines: list[str], request: Request) -> Table | None:
+    """The layout of the table that these lines begin, or None if they are other text."""
+
+    def score(names: list[str]) -> tuple[int, int]:
+        """A point for naming a step, and one for a loss or a rate. The first of equals wins."""
+        if sum(map(bool, names)) <= 1:  # a title, or a line split at the wrong delimiter
+            return -1, len(names)
+        has_step = any(request.is_step(name) or is_epoch(name) for name in set(names))
+        return has_step + any(map(request.is_value, set(names))), 0
+
+    candidates = [
+        (index, delimiter, _names(_split(line.removeprefix("#"), delimiter)))
+        for index, line in enumerate(first_lines)
+        for delimiter in "\t;,"
+    ]
+    index, delimiter, header = max(candidates, key=lambda candidate: score(candidate[2]))
+    below = (_split(line, delimiter) for line in first_lines[index + 1 :])
+    rows = [row for row in below if "".join(row).strip() and not _is_comment(row)]
+    # Console output has commas too, but its cells mix words with numbers.
+    if score(header)[0] == 2:
+        is_table = not rows or any(_NUMBER.fullmatch(cell) for row in rows[:5] for cell in row)
+    else:
+        cells = [cell for row in rows for cell in row if cell.strip()]
+        is_table = len(header) > 1 and 3 * sum(map(bool, map(_NUMBER.fullmatch, cells))) > len(
+            cells
+        )
+    return Table(index, delimiter, header, rows) if is_table else None
+
+
+def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
+    """Gather the cells below the header. A title, `#` comments and a total are skipped."""
+    header, delimiter, request = table.header, table.delimiter, columns.request
+    is_value = list(map(request.is_value, header))
+    needed = _needed_columns(header, columns)
+    has_decimal_commas = _has_decimal_commas(table, is_value)
+    has_pointed_thousands = {
+        index
+        for index, column in needed
+        if column.is_count
+        and not is_epoch(header[index])
+        and (has_decimal_commas or _has_pointed_thousands(table, index, is_value))
+    }
+    # A total is named in its first cell that is not blank. In a row of data, that may be a label.
+    totals = _TOTALS - {cell.strip().casefold() for row in table.first_rows[:1] for cell in row}
+
+    below_header = itertools.islice(lines, table.header_index + 1, None)
+    whole_lines = _without_cut_off_line(below_header, delimiter, is_value, columns.warnings)
+    for line, cells in _rows(whole_lines, table):
+        first = (cells[0] or next(filter(None, cells), "")).strip()
+        if first.casefold().removesuffix(":") in totals:
             continue
         if cells[0].strip() == header[0] and _names(cells) == header:
             continue  # a logger writes the header again when a run is resumed
         for index, column in needed:
             if index < len(cells) and (cell := cells[index]):
-                # In a file with decimal commas, the step 1.000 is a thousand. But a loss with no
-                # comma, such as 2.498, is left as it is.
-                is_swapped = has_decimal_commas and (column.is_step or "," in cell)
-                column.add(line, cell.translate(_SWAP_MARKS) if is_swapped else cell)
+                if has_decimal_commas and "," in cell and type(column) is Column:
+                    cell = cell.translate(_SWAP_MARKS)
+                elif index in has_pointed_thousands and _POINTED_THOUSANDS.fullmatch(cell):
+                    cell = cell.replace(".", "")
+                column.add(line, cell)
+
+
+def _needed_columns(header: list[str], columns: Columns) -> list[tuple[int, Column]]:
+    """The index and column of each name that we have a use for. It must not come twice."""
+    times = collections.Counter(header)
+    for name in header:
+        if times[name] > 1 and (columns.request.is_step(name) or columns.request.is_value(name)):
+            raise ValueError(f"Two columns are called {name!r}: rename or remove one.")
+    last_index = {name: index for index, name in enumerate(header)}
+    return [(index, column) for name, index in last_index.items() if (column := columns[name])]
+
+
+def _rows(lines: Iterable[str], table: Table) -> Iterator[tuple[int, list[str]]]:
+    """The number and the cells of each line of data. Lines that have run together are an error."""
+    width = len(table.header)
+    # Blank cells beyond the header are harmless, unless two glued lines could explain them.
+    may_end_blank = any(len(row) == width and not row[-1].strip() for row in table.first_rows)
+    reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
+    last_line = table.header_index + 1
+    try:
+        for cells in reader:
+            line, last_line = last_line + 1, table.header_index + 1 + reader.line_num
+            if (last_line > line or len(cells) < width) and _has_open_quote(cells, table):
+                raise _open_quote(line)
+            if not cells or ("#" in cells[0] and _is_comment(cells)):
+                continue
+            if len(cells) > width and "".join(cells[0 if may_end_blank else width :]).strip():
+                raise ValueError(
+                    f"Line {line:,} has {len(cells)} cells, the header {width}. If a job was killed"
+                    " there and two lines were glued together, remove the line."
+                )
+            yield line, cells
+    except csv.Error:  # a cell has grown past the module's limit
+        raise _open_quote(last_line + 1) from None
+
+
+def _has_open_quote(cells: list[str], table: Table) -> bool:
+    """Whether a quoted cell has swallowed other cells or rows. It may well have several lines."""
+    if len(cells) < len(table.header):
+        return any(table.delimiter in cell and "\n" in cell for cell in cells)
+    lines = (line.split(table.delimiter) for line in table.delimiter.join(cells).split("\n"))
+    rows = [row for row in lines if len(row) >= len(cells) and any(map(_NUMBER.fullmatch, row))]
+    return len(rows) > 1
+
+
+def _open_quote(line: int) -> ValueError:
+    return ValueError(
+        f"A cell in line {line:,} begins with a quotation mark that is not closed, so it swallows"
+        " what follows. Remove the mark, or save the file with a CSV writer."
+    )
+
+
+def _is_comment(cells: list[str]) -> bool:
+    """`# resumed` and `#10,6.5` are comments. But `#N/A,10,6.5` and `#hashtag,10,6.5` are rows."""
+    first = cells[0].strip()
+    if not first.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first):
+        return False
+    is_row_put_aside = _NUMBER.fullmatch(first.lstrip("#"))
+    return bool(is_row_put_aside) or sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[1:]) < 2
 
 
 def _split(line: str, delimiter: str) -> list[str]:
-    return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
+    except csv.Error:  # a long line of other text
+        return []
 
 
 def _names(cells: list[str]) -> list[str]:
@@ -55,36 +168,38 @@ def _names(cells: list[str]) -> list[str]:
     return [" ".join(cell.split()) for cell in cells]
 
 
-def _find_header(lines: list[str], request: Request) -> tuple[int, str, list[str]]:
-    """The index, delimiter and names of the line that looks most like a header."""
-
-    def score(names: list[str]) -> tuple[int, int]:
-        """A point for naming a step, and one for a loss or a rate. The first of equals wins."""
-        if sum(map(bool, names)) <= 1:  # a title, or a line split at the wrong delimiter
-            return -1, len(names)
-        return any(map(request.is_step, names)) + any(map(request.is_value, names)), 0
-
-    candidates = [
-        (index, delimiter, _names(_split(line.removeprefix("#"), delimiter)))
-        for index, line in enumerate(lines)
-        for delimiter in "\t;,"
-    ]
-    return max(candidates, key=lambda candidate: score(candidate[2]))
+def _first_values(table: Table, is_value: list[bool]) -> Iterator[str]:
+    """The losses and rates in the first rows. `is_value` marks their columns."""
+    return (cell.strip() for row in table.first_rows for cell in itertools.compress(row, is_value))
 
 
-def _has_decimal_commas(lines: list[str], delimiter: str, is_value: list[bool]) -> bool:
-    """Whether a loss or a rate has a decimal comma. `is_value` marks the columns of those.
+def _has_decimal_commas(table: Table, is_value: list[bool]) -> bool:
+    """Whether a loss or a rate has a decimal comma.
 
     A cell such as 2,498 counts only between semicolons, the delimiter that goes with such commas.
     """
-    cells = (
-        cell.strip()
-        for line in lines
-        for cell in itertools.compress(_split(line, delimiter), is_value)
-    )
     return any(
-        _DECIMAL_COMMA.fullmatch(cell) and (delimiter == ";" or not _THOUSANDS.fullmatch(cell))
-        for cell in cells
+        _DECIMAL_COMMA.fullmatch(cell)
+        and (table.delimiter == ";" or not _THOUSANDS.fullmatch(cell))
+        for cell in _first_values(table, is_value)
+    )
+
+
+def _has_pointed_thousands(table: Table, index: int, is_value: list[bool]) -> bool:
+    """Whether a step such as 1.000 is a thousand, in a table that has no decimal commas."""
+    steps = [row[index].strip() for row in table.first_rows if index < len(row)]
+    pointed = [step for step in steps if _POINTED_THOUSANDS.fullmatch(step)]
+    # Steps with three decimals would all have them, and those would all be 000.
+    if any(step.isdigit() for step in steps) or any(step[-4:] != ".000" for step in pointed):
+        return True
+    has_decimal_points = any("." in cell for cell in _first_values(table, is_value))
+    if not pointed or "0.000" in steps or (has_decimal_points and table.delimiter != ";"):
+        return False
+    if table.delimiter == ";" and not has_decimal_points:
+        return True
+    raise ValueError(
+        f"It is unclear whether the point in the step {pointed[0]} stands between thousands."
+        " Save the steps as plain whole numbers."
     )
 
 
@@ -96,10 +211,7 @@ def _without_cut_off_line(
     for line in lines:
         is_last = not line.endswith("\n") and line.strip()
         if is_last and _is_cut_off_line(line, recent, delimiter, is_value):
-            warnings.append(
-                "The last line looks cut off, and is left out."
-                " If it is whole, end it with a line break."
-            )
+            warnings.append(CUT_OFF)
             return
         recent.append(line)
         yield line
@@ -118,10 +230,10 @@ def _is_cut_off_line(
     if not is_value[-1] or line.endswith('"'):
         return False
     cells_above = [row[-1].strip() for row in rows_above if len(row) == width]
-    return _is_cut_off_number(cells[-1].strip(), cells_above)
+    return is_cut_off_number(cells[-1].strip(), cells_above)
 
 
-def _is_cut_off_number(number: str, cells_above: list[str]) -> bool:
+def is_cut_off_number(number: str, cells_above: list[str]) -> bool:
     """Whether a cell looks like the start of a number, judging by the cells above it."""
     if not number:  # an empty cell is suspect only in a column that has had none
         return bool(cells_above) and all(cells_above)

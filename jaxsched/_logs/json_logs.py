@@ -1,10 +1,12 @@
-"""Logs as JSON Lines, a JSON list of records, and transformers' `trainer_state.json`."""
+"""JSON Lines, a list of records, transformers' `trainer_state.json`, and TensorBoard's JSON."""
 
 import json
 from collections.abc import Iterator
 from typing import TextIO
 
-from jaxsched._logs.gathering import Columns
+from jaxsched._logs.columns import Columns, LabelColumn
+
+_TENSORBOARD_NAMES = ("Wall time", "Step", "Value")  # as in its CSV; its JSON has only the numbers
 
 
 def read_json(first_line: str, file: TextIO, columns: Columns) -> None:
@@ -28,6 +30,8 @@ def read_json(first_line: str, file: TextIO, columns: Columns) -> None:
         raise ValueError("It holds no list of records, and no 'log_history'.")
     columns.row_name = "record"
     for number, record in enumerate(records, 1):
+        if isinstance(record, list) and len(record) == len(_TENSORBOARD_NAMES):
+            record = dict(zip(_TENSORBOARD_NAMES, record, strict=True))
         _add_record(number, record, columns)
 
 
@@ -40,7 +44,10 @@ def _read_lines(lines: Iterator[str], columns: Columns) -> None:
             record = json.loads(line)
         except json.JSONDecodeError as error:
             if any(later_line.strip() for later_line in lines):
-                raise ValueError(f"Line {number:,} is not JSON: {error.msg}.") from None
+                raise ValueError(
+                    f"Line {number:,} is not JSON: {error.msg}. If a job was killed while writing"
+                    " it, remove it."
+                ) from None
             columns.warnings.append("The last line is cut off or is not JSON, and is left out.")
         else:
             _add_record(number, record, columns)
@@ -54,6 +61,9 @@ def _add_record(row: int, record: object, columns: Columns, prefix: str = "") ->
         if isinstance(value, dict):
             _add_record(row, value, columns, f"{prefix}{name}/")
         elif isinstance(value, list):  # a rate for each group of parameters: `lr/0`, `lr/1`
-            _add_record(row, dict(enumerate(value)), columns, f"{prefix}{name}/")
-        elif (column := columns[f"{prefix}{name}"]) and not isinstance(value, bool):
+            if name != "log_history":  # with which ms-swift's last line repeats all the others
+                _add_record(row, dict(enumerate(value)), columns, f"{prefix}{name}/")
+        elif (column := columns[f"{prefix}{name}"]) and (
+            not isinstance(value, bool) or isinstance(column, LabelColumn)
+        ):
             column.add(row, value)

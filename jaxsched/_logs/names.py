@@ -6,20 +6,22 @@ does not fit at all. Of the names that fit, the one with the lowest rank is the 
 
 import dataclasses
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Literal, TypeAlias
 
 Rank: TypeAlias = tuple[int, ...]  # compared item by item, and False comes before True
 Ranker: TypeAlias = Callable[[str], Rank | None]
 
 _VALIDATION_WORDS = {"val", "valid", "validation", "eval", "evaluation", "dev"}
+_VALIDATION_WORDS |= {"validate", "validating", "evaluating"}
 _HELD_OUT_WORDS = _VALIDATION_WORDS | {"test"}
 _TRAINING_WORDS = {"train", "training", "trainer"}
 SPLIT_WORDS = _HELD_OUT_WORDS | _TRAINING_WORDS
+AVERAGE_WORDS = {"avg", "average", "mean"}
 
 # A name made only of these words is the whole loss. Any other word, such as the `aux` of
 # `aux_loss`, suggests that it is just one term of the loss.
-_WHOLE_LOSS_WORDS = SPLIT_WORDS | {"loss", "total", "avg", "mean", "global", "lm", "learning"}
+_WHOLE_LOSS_WORDS = SPLIT_WORDS | AVERAGE_WORDS | {"loss", "total", "global", "lm", "learning"}
 _WHOLE_LOSS_WORDS |= {"metrics", "step", "batch", "epoch", "vs", "iterations"}
 # A name with one of these words is something else that mentions the loss or the rate, such as
 # `loss_scale`, `best_val_loss`, or Megatron's second copy of the loss, `lm loss vs samples`.
@@ -30,19 +32,32 @@ _SETTING_WORDS = {"momentum", "decay", "base", "initial", "peak", "mult", "multi
 _RATE_NAME = re.compile(r"\b(lr|learning ?rate)\b")
 _STEP_NAME = re.compile(
     r"(global |current |optimizer |num )?(step|iter|iteration|update)s?( num| number| count)?"
+    r"( (max|total) (step|iter)s?)?"  # `global_step/max_steps`, whose cells are like 10/438
+)
+_EPOCH_NAME = re.compile(r"(current )?epochs?( num| number)?")
+
+# Columns that say what a row belongs to. Rows with different values in one of these are never
+# parts of one curve.
+_RUN_LABEL = re.compile(r"(run|experiment|group|split)( name| id)?|tag|metric")
+# These may name runs too. But they may also change within one run, as `phase` does after a warmup.
+_OTHER_LABEL = re.compile(
+    r"(model|dataset|config|trial|optimizer|schedule|scheduler)( name| id)?"
+    r"|name|key|type|mode|phase|stage|set|subset|seed|fold|rank|variant|method"
 )
 
 
 @dataclasses.dataclass(frozen=True)
 class Request:
-    """The columns that the caller of `read_log` named.
+    """What the caller of `read_log` asked for.
 
-    None means that we choose the column by its name, and False that it is not wanted.
+    None for a column means that we choose it by its name, and False that it is not wanted.
     """
 
     loss: str | Literal[False] | None
     rate: str | Literal[False] | None
     step: str | None
+    updates_per_step: float | None
+    where: Mapping[str, object]
 
     def is_step(self, name: str) -> bool:
         """Whether the steps may come from this column."""
@@ -54,6 +69,14 @@ class Request:
             is_exported_value(name)
             or _may_be_chosen(name, self.loss, loss_rank)
             or _may_be_chosen(name, self.rate, rate_rank)
+        )
+
+    def is_label(self, name: str) -> bool:
+        """Whether this column may say which run, group or split a row belongs to."""
+        return (
+            is_run_label(name)
+            or bool(_OTHER_LABEL.fullmatch(" ".join(words(name))))
+            or any(is_called(name, key) for key in self.where)
         )
 
 
@@ -78,14 +101,33 @@ def is_held_out(name: str) -> bool:
     return not _HELD_OUT_WORDS.isdisjoint(words(name))
 
 
+def is_split(label: str) -> bool:
+    """Whether this is the name of a split and nothing more, as `train` and `val` are."""
+    return bool(words(label)) and set(words(label)) <= SPLIT_WORDS
+
+
+def is_run_label(name: str) -> bool:
+    """Whether rows that differ in this column certainly belong to different curves."""
+    return bool(_RUN_LABEL.fullmatch(" ".join(words(name))))
+
+
+def is_epoch(name: str) -> bool:
+    """Whether this column counts epochs."""
+    return bool(_EPOCH_NAME.fullmatch(" ".join(w for w in words(name) if w not in SPLIT_WORDS)))
+
+
 def words(name: str) -> list[str]:
     """`['val', 'loss']` for each of `val_loss`, `Val/Loss` and `valLoss`."""
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", _without_run(name))
     return re.findall(r"[a-z]+|\d+", spaced.lower())
 
 
-def _without_run(name: str) -> str:
+def run_of(name: str) -> str:
     """Weights & Biases puts the run's name before the metric's, as in `my-run - train/loss`."""
+    return name.rpartition(" - ")[0]
+
+
+def _without_run(name: str) -> str:
     return name.rpartition(" - ")[2]
 
 
@@ -115,5 +157,9 @@ def step_rank(name: str) -> Rank | None:
     found = [word for word in words(name) if word not in _TRAINING_WORDS]
     if not _STEP_NAME.fullmatch(" ".join(found)):
         return None
-    counts_logger_calls = _without_run(name) == "_step"  # as it does in Weights & Biases
-    return (found[0] not in ("global", "optimizer"), counts_logger_calls)
+    return (found[0] not in ("global", "optimizer"),)
+
+
+def is_wandb_step(name: str, value_name: str) -> bool:
+    """Whether this is Weights & Biases' own step: `_step`, or `Step` in the export of a chart."""
+    return _without_run(name) == "_step" or (name == "Step" and bool(run_of(value_name)))

@@ -2,14 +2,19 @@
 
 import sys
 
+import numpy as np
 import pytest
 from tensorboard.compat.proto.event_pb2 import Event
 from tensorboard.compat.proto.summary_pb2 import Summary
+from tensorboard.compat.proto.tensor_pb2 import TensorProto
 from tensorboard.plugins.text.summary_v2 import text_pb
 from tensorboard.summary import Writer
 from tensorboard.summary.writer.event_file_writer import EventFileWriter
+from tensorboard.util.tensor_util import make_tensor_proto
+from upath import UPath
 
 import jaxsched as js
+from tests.logs.conftest import lists
 
 
 def write(folder, steps, **tags):
@@ -64,6 +69,54 @@ def test_several_runs_are_not_mixed(tmp_path):
     write(tmp_path / "version_1", [1], loss=float)
     with pytest.raises(ValueError, match=r"several runs\. Name one of: version_0, version_1"):
         js.read_log(tmp_path)
+    assert js.read_log(tmp_path, where={"run": "version_1"}).loss_name == "loss"
+    with pytest.raises(ValueError, match=r"no run 'version_2'\..* version_0, version_1"):
+        js.read_log(tmp_path, where={"run": "version_2"})
+
+
+def test_keras_logs_only_its_validation_loss_by_updates(tmp_path):
+    write(tmp_path / "train", [0, 1], epoch_loss=lambda _: 9, epoch_learning_rate=float)
+    write(tmp_path / "validation", [0, 1], epoch_loss=lambda _: 8)
+    write(tmp_path / "validation", [50, 100], evaluation_loss_vs_iterations=float)
+    with pytest.warns(UserWarning, match="rates are left out.*updates_per_step"):
+        assert lists(js.read_log(tmp_path)) == ([50, 100], [50, 100], [], [])
+    log = js.read_log(tmp_path, updates_per_step=50)
+    assert lists(log) == ([50, 100], [50, 100], [50, 100], [0, 1])
+
+
+def test_a_validation_loss_at_every_step_is_suspect(tmp_path):
+    write(tmp_path, range(1, 9), val_loss=float)
+    with pytest.warns(UserWarning, match="epochs or evaluations.*updates_per_step"):
+        js.read_log(tmp_path)
+    assert js.read_log(tmp_path, step="step").steps[-1] == 8
+
+
+def test_scalars_of_other_types(tmp_path):
+    writer = EventFileWriter(str(tmp_path))
+    tensors = [make_tensor_proto(np.float64(0.1)), make_tensor_proto(np.int32(3))]
+    tensors.append(TensorProto(dtype="DT_FLOAT", tensor_content=np.float32(2.5).tobytes()))
+    for step, tensor in enumerate(tensors):
+        summary = Summary(value=[Summary.Value(tag="loss", tensor=tensor)])
+        writer.add_event(Event(step=step, summary=summary))
+    writer.close()
+    assert js.read_log(tmp_path).losses.tolist() == [0.1, 3, 2.5]
+
+
+def test_a_damaged_value_is_not_read(tmp_path):
+    write(tmp_path, [1, 2, 3], loss=float)
+    (file,) = tmp_path.iterdir()
+    before, _, after = file.read_bytes().rpartition(np.float32(3).tobytes())
+    file.write_bytes(before + np.float32(7).tobytes() + after)
+    with pytest.warns(UserWarning, match="cut off or damaged"):
+        assert js.read_log(file).losses.tolist() == [1, 2]
+
+
+def test_events_in_a_bucket(tmp_path):
+    write(tmp_path, [1, 2], loss=float)
+    (file,) = tmp_path.iterdir()
+    folder = UPath("memory://") / tmp_path.name
+    (folder / "train" / file.name).write_bytes(file.read_bytes())
+    assert js.read_log(str(folder)).losses.tolist() == [1, 2]
 
 
 def test_a_cut_off_file(tmp_path):

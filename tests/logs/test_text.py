@@ -7,25 +7,13 @@ import numpy as np
 import pytest
 
 import jaxsched as js
+from tests.logs.conftest import lists
 
 SHARED = Path(__file__).parents[3] / "shared" / "logs"
 RUN = ([500, 1000, 1500], [3.125, 2.498, 2.25], [500, 1000, 1500], [3e-4, 1.5e-4, 2.5e-5])
 CSV = "step,loss,lr\n500,3.125,0.0003\n1000,2.498,0.00015\n1500,2.25,2.5e-05\n"
 RECORDS = [{"step": s, "loss": x, "lr": r} for s, x, _, r in zip(*RUN, strict=True)]
 JSONL = "".join(f"{json.dumps(record)}\n" for record in RECORDS)
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, name="run.csv", **names):
-        (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
-        return js.read_log(tmp_path / name, **names)
-
-    return read
-
-
-def lists(log):
-    return tuple(array.tolist() for array in (log.steps, log.losses, log.rate_steps, log.rates))
 
 
 SAME_RUN = {
@@ -44,6 +32,17 @@ SAME_RUN = {
     "sorted downward": "\n".join([CSV.splitlines()[0], *CSV.splitlines()[:0:-1], ""]),
     "a restart": "step,loss,lr\n500,9,9\n1000,9,9\n" + CSV,
     "placeholders": CSV + "2000,N/A,-\n",
+    "a total": CSV + "Total,7.873,0.000475\n",
+    "a total with its own column": "".join(f",{line}\n" for line in CSV.splitlines())
+    + "Average,1000,2.6,0.00016\n",
+    "comments": CSV.replace("1000,", "# resumed, at last\n#750,9,9\n1000,"),
+    "a first cell with #": "note,step,loss,lr\n#N/A,500,3.125,3e-4\n# Hi,1000,2.498,1.5e-4\n"
+    "#REF!,1500,2.25,2.5e-5\n",
+    "points between thousands": CSV.replace("1000,", "1.000,").replace("1500,", "1.500,"),
+    "steps with three decimals": CSV.replace("00,", "00.000,"),
+    "steps out of a total": CSV.replace("00,", "00/1500,"),
+    "quotation marks": 'step,text,loss,lr\n500,"two\nlines, 7",3.125,3e-4\n'
+    '1000,6" tall,2.498,1.5e-4\n1500,"Hi" she said,2.25,2.5e-5\n',
     "JSON Lines": JSONL,
     "nested": "".join(
         json.dumps({"step": r["step"], "train": {"loss": r["loss"]}, "lr": [r["lr"]] * 2}) + "\n\n"
@@ -97,9 +96,10 @@ def test_weights_and_biases(read):
     def export(width):
         return "\n".join(",".join(f'"{cell}"' for cell in row[:width]) for row in rows)
 
-    assert lists(read(export(4))) == ([1, 2], [3, 2.5], [], [])
-    assert lists(read(export(4), loss="train/loss")) == ([1, 2], [3, 2.5], [], [])
-    assert lists(read(export(7), loss="b - train/loss")) == ([1], [6], [], [])
+    assert lists(read(export(4), step="Step")) == ([1, 2], [3, 2.5], [], [])
+    assert lists(read(export(4), step="Step", loss="train/loss")) == ([1, 2], [3, 2.5], [], [])
+    assert lists(read(export(7), step="Step", loss="b - train/loss")) == ([1], [6], [], [])
+    assert lists(read(export(7), step="Step", where={"run": "b"})) == ([1], [6], [], [])
     with pytest.raises(ValueError, match=r"'val, lr=0\.1 - train/loss', 'b - train/loss'\.$"):
         read(export(7))
 
@@ -125,6 +125,7 @@ def test_tensorboards_export(read):
         "val_loss_epoch,val_loss_step",
         "validation/evaluation_loss_vs_iterations,validation/epoch_loss",
         "learning/loss,learning/moe_lb_loss",
+        "eval/avg_loss,eval/total_loss",
         "lm loss validation,lm loss validation vs samples,lm loss validation ppl,lm loss",
     ],
 )
@@ -169,6 +170,29 @@ def test_a_row_without_a_step_is_left_out(read):
         assert lists(read(CSV + ",2.6,\n")) == RUN
 
 
+@pytest.mark.parametrize("total", ["3000,7.873,0.000475", "1000,2.6243,0.0001583"])
+def test_a_total_without_a_name_is_left_out(read, total):
+    with pytest.warns(UserWarning, match="Line 5 is the sum or the mean"):
+        assert lists(read(f"{CSV}{total}\n")) == RUN
+
+
+def test_ms_swift(read):
+    records = [{"loss": 3 - n, "lr": n, "global_step/max_steps": f"{n}0/438"} for n in (1, 2)]
+    records.append({"global_step": 20, "log_history": [{"loss": 9, "lr": 9, "step": 10}]})
+    log = read("".join(f"{json.dumps(record)}\n" for record in records), "logging.jsonl")
+    assert lists(log) == ([10, 20], [2, 1], [10, 20], [1, 2])
+
+
+def test_mlflow(read, tmp_path):
+    (tmp_path / "metrics" / "val").mkdir(parents=True)
+    with pytest.warns(UserWarning, match="cut off"):
+        log = read(
+            "1700000000010 6.5 10\n1700000000020 5 20\n1700000000030 4 3", "metrics/val/loss"
+        )
+    assert (log.loss_name, *lists(log)) == ("val/loss", [10, 20], [6.5, 5], [], [])
+    assert lists(read("1700000000010 0.5 10\n", "metrics/lr")) == ([], [], [10], [0.5])
+
+
 def test_several_runs_in_one_column(read):
     with pytest.warns(UserWarning, match="several runs"):
         read("seed,step,loss\n" + "".join(f"{seed},1,{seed}\n" for seed in range(1, 5)))
@@ -180,13 +204,19 @@ BAD = {
     "no loss 'los'. Did you mean 'loss'": (CSV, {"loss": "los"}),
     "no step 'tokens'": (CSV, {"step": "tokens"}),
     "'lr' holds no numbers": ("step,loss,lr\n1,2,\n", {"rate": "lr"}),
-    "counts the updates.*'epoch', 'loss'": ("epoch,loss\n0,2\n", {}),
+    "counts the updates.*'time', 'loss'": ("time,loss\n0,2\n", {}),
     "which is the rate.*'lr/a', 'lr/b'": ("step,lr/a,lr/b\n1,2,3\n", {}),
     "which is the loss.*'box_loss', 'cls_loss'": ("step,box_loss,cls_loss\n1,2,3\n", {}),
     "Two columns are called 'loss'": ("step,loss,loss\n1,2,3\n", {}),
     "'loss' is '#DIV/0!' in line 5": (CSV + "2000,#DIV/0!,0\n", {}),
     "'loss' is '2,498' in line 2": ('step,loss\n1,"2,498"\n', {}),
     "Line 2 has 3 cells, the header 2": ("step,loss\n1,2,5\n", {}),
+    "Line 3 has 4 cells.*glued": ("step,loss,val\n1,2,\n2,1.52,1.4,\n", {}),
+    "line 2 begins with a quotation mark": ('step,loss,text\n1,3,"Once\n2,2,upon"\n3,1,a\n', {}),
+    "line 3 begins with a quotation mark": ('step,text,loss\n1,a,3\n2,"b,2\n', {}),
+    "line 4 begins with a quotation mark": ('step,text,loss\n\n\n1,"a,3\n2,b",2\n', {}),
+    "the point in the step 1.000 stands between thousands": ("step,lr\n1.000,1E-04\n", {}),
+    "which is the step.*'iter', 'step'": ("iter,step,loss\n1,1,3\n2,3,2\n", {}),
     "'step' is 0.5 in line 2": ("step,loss\n0.5,2\n", {}),
     "'step' is -1 in line 2": ("step,loss\n-1,2\n", {}),
     "starts again in each epoch": ("epoch,step,loss\n0,0,4\n0,1,3\n1,0,2\n1,1,1\n", {}),
@@ -210,6 +240,12 @@ def test_bad_arguments(tmp_path):
         js.read_log(tmp_path / "absent.csv")
     with pytest.raises(TypeError, match="loss=2 is not the name"):
         js.read_log("run.csv", loss=2)
+    with pytest.raises(TypeError, match="updates_per_step='5' is not a number"):
+        js.read_log("run.csv", updates_per_step="5")
+    with pytest.raises(ValueError, match="updates_per_step=0 is not positive"):
+        js.read_log("run.csv", updates_per_step=0)
+    with pytest.raises(TypeError, match="where='wide' does not give"):
+        js.read_log("run.csv", where="wide")
 
 
 def test_the_size_limit(tmp_path):

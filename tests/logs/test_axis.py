@@ -1,0 +1,86 @@
+"""Axes that count something else than updates."""
+
+import pytest
+
+from tests.logs.conftest import lists
+
+
+def by_epoch(*epochs):
+    return "epoch,loss,lr\n" + "".join(f"{epoch},2,0.1\n" for epoch in epochs)
+
+
+@pytest.mark.parametrize(
+    ("epochs", "steps"),
+    [
+        ((0, 1, 2), [100, 200, 300]),
+        ((1, 2, 3), [100, 200, 300]),
+        ((4, 9, 14), [500, 1000, 1500]),
+        ((5, 10, 15), [500, 1000, 1500]),
+        ((0, 0.25, 1.0), [0, 25, 100]),
+    ],
+)
+def test_an_epochs_values_belong_to_its_end(read, epochs, steps):
+    log = read(by_epoch(*epochs), updates_per_step=100)
+    assert log.steps.tolist() == log.rate_steps.tolist() == steps
+    with pytest.raises(ValueError, match=r"by epoch.*updates_per_step"):
+        read(by_epoch(*epochs))
+
+
+def test_the_first_epoch_is_judged_by_the_whole_file(read):
+    log = read("epoch,loss,val_loss\n0,4,\n1,3,3.5\n2,2,\n3,1,1.5\n", updates_per_step=10)
+    assert log.steps.tolist() == [20, 40]
+
+
+def test_a_log_that_begins_late_cannot_show_the_first_epoch(read):
+    with pytest.warns(UserWarning, match="from 0 or from 1"):
+        assert read(by_epoch(37, 38), updates_per_step=10).steps.tolist() == [370, 380]
+
+
+def test_a_named_axis_is_taken_as_it_is(read):
+    assert read(by_epoch(0, 1), step="epoch").steps.tolist() == [0, 1]
+    assert read(by_epoch(0, 1), step="epoch", updates_per_step=5).steps.tolist() == [5, 10]
+
+
+def test_steps_that_start_again_in_each_epoch(read):
+    table = "epoch,step,loss\n1,50,4\n1,100,3\n2,50,2\n2,100,1\n"
+    assert read(table, updates_per_step=120).steps.tolist() == [50, 100, 170, 220]
+    with pytest.raises(ValueError, match="does not count epochs of 25 updates"):
+        read(table, updates_per_step=25)
+    with pytest.raises(ValueError, match="starts again in each epoch"):
+        read("epoch,step,loss\n1,100,3\n2,100,1\n")
+
+
+def test_a_step_that_is_the_epoch(read):
+    table = "step,epoch,loss\n0,0,3\n1,1,2\n2,2,1\n"
+    with pytest.warns(UserWarning, match="may count epochs.*updates_per_step"):
+        read(table)
+    assert read(table, updates_per_step=10).steps.tolist() == [10, 20, 30]
+
+
+def test_the_length_of_an_epoch_is_not_applied_to_updates(read):
+    table = "step,epoch,loss\n100,0,3\n200,1,2\n"
+    with pytest.raises(ValueError, match="looks like the length of an epoch"):
+        read(table, updates_per_step=100)
+    assert read(table, updates_per_step=1 / 4).steps.tolist() == [25, 50]
+
+
+def test_a_logger_that_is_called_three_times_for_each_update(read):
+    table = "_step,lr\n" + "".join(f"{call},{round(call / 3)}\n" for call in range(10))
+    with pytest.warns(UserWarning, match="calls of its logger.*updates_per_step"):
+        read(table)
+    assert lists(read(table, updates_per_step=1 / 3)) == ([], [], [0, 1, 2, 3], [0, 1, 2, 3])
+
+
+def test_a_real_count_is_preferred_to_that_of_weights_and_biases(read):
+    chart = (
+        "Step,a - iter,a - loss,a - lr,b - iter,b - loss,b - lr\n0,0,4,1,0,9,3\n1,50,3,2,70,8,4\n"
+    )
+    assert lists(read(chart, where={"run": "b"})) == ([0, 70], [9, 8], [0, 70], [3, 4])
+    assert lists(read(chart, loss="a - loss")) == ([0, 50], [4, 3], [0, 50], [1, 2])
+
+
+def test_an_export_of_a_keras_tag(read):
+    export, name = "Wall time,Step,Value\n1.7e9,0,3\n1.7e9,1,2\n", "run-train-tag-epoch_loss.csv"
+    with pytest.raises(ValueError, match="updates_per_step"):
+        read(export, name)
+    assert read(export, name, updates_per_step=7).steps.tolist() == [7, 14]

@@ -1,0 +1,115 @@
+"""What trainers print. The lines are written after those of the real ones."""
+
+import pytest
+
+from tests.logs.conftest import lists
+
+TRAINING = {
+    "torchtitan": "[rank0]:[titan] 2025-06-04 08:51:48,074 - root - INFO - \x1b[31mstep: {step:2}"
+    "  \x1b[32mloss: {loss:7.4f}  \x1b[33mmemory: 27.34GiB(28.78%)  tps: 7,034\x1b[39m",
+    "Megatron": " [2025-04-13 23:41:57] iteration {step:8}/    1000 | elapsed time per iteration"
+    " (ms): 837.6 | lm loss: {loss:E} | loss scale: 4096.0 | number of nan iterations:   0 |",
+    "a total": "step:{step}/1770 train_loss:{loss} train_time:12222ms step_avg:97.78ms",
+    "mmengine": "05/13 22:58:17 - mmengine - INFO - Iter(train) [{step:5}/40000]  eta: 16:31:08"
+    "  loss: {loss}  aux.loss_ce: 0.6672",
+    "the loss first": "INFO:tensorflow:loss = {loss}, step = {step} (12.785 sec)",
+    "a dict": "{{'loss': {loss}, 'epoch': 0.5, 'global_step': {step}}}",
+    "JSON after a prefix": 'INFO {{"step": {step}, "loss": {loss}}}',
+    "an array": "step {step} took 3 s loss Array({loss}, dtype=float32), time per step 0.3",
+    "prose": "Finished training step {step}. The loss is {loss}.",
+    "a path with a split's name": "/home/test/eval.py:12] step {step} val_acc 0.5 loss {loss}",
+    "a progress bar": "\rSteps: 10%|#   | step={step}, loss={loss}]",
+}
+EVALUATIONS = {
+    "Megatron": " validation loss at iteration {step} | lm loss value: {loss:E} | lm loss PPL: 9 |",
+    "MaxText": "Completed eval after train step {step}, loss={loss}, avg_z_loss=0.000",
+    "older MaxText": "eval metrics after step: {step}, loss={loss}, total_weights=512.0",
+    "torchtitan": "[titan] - root - INFO - validate step: {step}  loss: {loss}",
+    "nanoGPT": "step {step}: train loss 9.0000, val loss {loss}",
+    "splits as headings": "step {step} | train: loss 9 | val: loss {loss}",
+    "a split as a setting": "step={step} split=val loss={loss}",
+}
+LOSSES = ([10, 20], [6.5, 5.25], [], [])
+
+
+def printed(form):
+    return "".join(form.format(step=s, loss=x) + "\n" for s, x in zip(*LOSSES[:2], strict=True))
+
+
+@pytest.mark.parametrize("form", TRAINING.values(), ids=TRAINING)
+def test_one_rule_reads_them_all(read, form):
+    log = read(f"Starting, at last\n{printed(form)}Done, 2 errors\n", "out.log")
+    assert lists(log) == LOSSES
+    assert "val" not in log.loss_name
+
+
+@pytest.mark.parametrize("form", EVALUATIONS.values(), ids=EVALUATIONS)
+def test_evaluations_are_kept_apart_and_preferred(read, form):
+    assert lists(read(printed(f"{form}\niter {{step}}: loss 8.0"), "out.log")) == LOSSES
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        "Namespace(steps=1000, lr=0.1, warmup_steps=5)",
+        '{\n  "lr": 0.1,\n  "steps": 1000\n}',
+        "for step, loss in enumerate(losses):\n    step, loss = f(0, 1)",
+        "Best model at step 10, val loss 1.0",
+        "step 20: val_loss improved from 9.0 to 8.0",
+        "saving checkpoint at step 500",
+    ],
+)
+def test_other_lines_are_no_records(read, other):
+    text = printed("step {step}: loss {loss}")
+    assert lists(read(f"{other}\n{text}{other}\n", "out.log")) == LOSSES
+
+
+def test_megatrons_test_set_is_not_its_validation_set(read):
+    line = " validation loss at iteration 20 on test set | lm loss value: 1.0 |\n"
+    assert lists(read(printed(EVALUATIONS["Megatron"]) + line, "out.log")) == LOSSES
+
+
+def test_rates_may_have_lines_of_their_own(read):
+    log = read(printed("Iteration {step}, loss = {loss}\nIteration {step}, lr = 1e-0{step}"))
+    assert lists(log) == ([10, 20], [6.5, 5.25], [10, 20], [1e-10, 1e-20])
+
+
+def test_other_names_are_listed_and_can_be_given(read):
+    text = printed("s:{step} tel:{loss}")
+    with pytest.raises(ValueError, match=r"no line names both.*: 's', 'tel'\.$"):
+        read(text, "main.log")
+    assert lists(read(text, "main.log", step="s", loss="tel")) == LOSSES
+
+
+def test_named_runs(read):
+    text = printed("run=a-1 step={step} loss={loss}") + "run=a-2 step=10 loss=1\n"
+    assert lists(read(text, "out.log", where={"run": "a-1"})) == LOSSES
+
+
+@pytest.mark.parametrize(
+    ("end", "warning"),
+    [("step 30: loss 4.", "cut off"), ("step 30: val loss 4.step 20: loss 5.250\n", "glued")],
+)
+def test_a_killed_job(read, end, warning):
+    with pytest.warns(UserWarning, match=warning):
+        assert lists(read(printed("step {step}: loss {loss:.3f}") + end, "out.log")) == LOSSES
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Traceback (most recent call last):\n  File a.py, line 3\n", "no line names both"),
+        ("Epoch 1/2\n9/9 - 3s 4ms/step - loss: 0.3\n", "in different lines"),
+        ("step:1K loss:0.3\n", "'step' is '1K' in line 1"),
+        ("step 1 loss 0,35\n", "'loss' is '0,35' in line 1"),
+    ],
+)
+def test_text_that_cannot_be_read(read, text, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, "out.log")
+
+
+@pytest.mark.parametrize("piece", ["1", "1,", "1.", " ", "a", "a-", "(", "\x1b[", "-", "step "])
+def test_a_long_line_does_not_hang(read, piece):
+    """A pattern with a quadratic worst case would take many minutes here."""
+    assert lists(read(f"x{piece * 100_000}x\n{printed('step {step} loss {loss}')}")) == LOSSES
