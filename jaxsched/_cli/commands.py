@@ -15,6 +15,7 @@ import click
 import numpy as np
 
 import jaxsched
+from jaxsched._cli.log_options import updates_per_step_option, where_option
 from jaxsched._config import read_schedule, read_settings, split_at_sources
 from jaxsched._convert import Framework
 from jaxsched._files import as_path, format_data, read_number, write_whole
@@ -93,6 +94,8 @@ def show(source: str, settings: tuple[str, ...], key: str | None, total_steps: i
 @click.option("--log", metavar="FILE", help="A run's log, whose rates must be the schedule's.")
 @click.option("--rate", metavar="NAME", help="The log's column or tag of the rates.")
 @click.option("--step", metavar="NAME", help="The log's column or tag of the steps.")
+@updates_per_step_option
+@where_option
 @click.option("--accept", metavar="KIND", multiple=True, help="A kind of finding that you mean.")
 def check(
     source: str,
@@ -102,13 +105,21 @@ def check(
     log: str | None,
     rate: str | None,
     step: str | None,
+    updates_per_step: float | None,
+    where: dict[str, str],
     accept: tuple[FindingKind, ...],  # `jaxsched.check` refuses any other text
 ) -> None:
     """Look for mistakes. The exit status is 1 if there are findings."""
     if log is None and (rate or step):
         raise click.UsageError("--rate and --step name columns of a log: give it with --log.")
+    if log is None and (updates_per_step is not None or where):
+        raise click.UsageError("--updates-per-step and --where are for a log: give it with --log.")
     schedule = read_schedule(source, settings, key)
-    logged = None if log is None else jaxsched.read_log(log, loss=False, rate=rate, step=step)
+    logged = None
+    if log is not None:
+        logged = jaxsched.read_log(
+            log, loss=False, rate=rate, step=step, updates_per_step=updates_per_step, where=where
+        )
     findings = jaxsched.check(schedule, total_steps, log=logged, accept=accept)
     if logged:
         last_step = logged.rate_steps[-1]

@@ -8,6 +8,7 @@ import click
 
 import jaxsched
 from jaxsched._cli.commands import StepCount, prepare_to_draw, save_picture
+from jaxsched._cli.log_options import updates_per_step_option, where_option
 from jaxsched._core import length_of
 from jaxsched.forecast import Law, _risks, fit
 
@@ -33,6 +34,8 @@ from jaxsched.forecast import Law, _risks, fit
 @click.option("--loss", metavar="NAME", help="The column or tag of the losses.")
 @click.option("--rate", metavar="NAME", help="The column or tag of the learning rates.")
 @click.option("--step", metavar="NAME", help="The column or tag of the steps.")
+@updates_per_step_option
+@where_option
 @click.option("--save", metavar="FILE", help="Write the recommended schedule, as JSON or YAML.")
 @click.option("-o", "--output", metavar="PICTURE", help="Draw into a .png, .svg or .pdf file.")
 def forecast(
@@ -44,6 +47,8 @@ def forecast(
     loss: str | None,
     rate: str | None,
     step: str | None,
+    updates_per_step: float | None,
+    where: dict[str, str],
     save: str | None,
     output: str | None,
 ) -> None:
@@ -53,7 +58,12 @@ def forecast(
     if schedules and len(schedules) != len(logs):
         raise click.UsageError(f"Give --schedule once for each of the {len(logs)} logs, or never.")
     ranked = {file: jaxsched.load(file) for file in candidates}
-    runs = [jaxsched.read_log(log, loss=loss, rate=rate, step=step) for log in logs]
+    runs = [
+        jaxsched.read_log(
+            log, loss=loss, rate=rate, step=step, updates_per_step=updates_per_step, where=where
+        )
+        for log in logs
+    ]
     law = fit(list(zip(map(jaxsched.load, schedules), runs, strict=True)) if schedules else runs)
 
     best = law.design(total_steps=total_steps, warmup_steps=warmup_steps)

@@ -24,3 +24,12 @@ def test_bad_options():
     ):
         result = run(f"check schedule.yaml {options}")
         assert (result.exit_code, words in result.stderr) == (2, True), result.stderr
+
+
+def test_one_run_of_a_log_by_calls():
+    Path("runs.csv").write_text("run,_step,lr\na=1,30,0.1\na=1,60,0.2\nb,30,9\n")
+    line = "check Ramp init_value=0 end_value=1 steps=100 --log runs.csv"
+    result = run(f"{line} --where run=a=1 --updates-per-step 1/3")
+    assert (result.exit_code, "up to step 20." in result.output) == (0, True)
+    for mistake in ("--where run", "--where run=a --where run=b", "--updates-per-step 1/0"):
+        assert "Invalid value" in run(f"{line} {mistake}").output
