@@ -47,7 +47,7 @@ def test_language_model_resumes_and_cools_down(tmp_path):
     assert 1.9e5 < int(tokens) < 1.95e5
     assert 0 < float(rate) < 4e-4
     as_if_killed_before_the_last_checkpoint()
-    assert run("--tokens", "1e6") == ["Resumed after update 150.", cooled]
+    assert run("--tokens", "1e6", "--cool-down", "5e4") == ["Resumed after update 150.", cooled]
 
 
 @pytest.mark.program

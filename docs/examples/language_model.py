@@ -1,7 +1,7 @@
 """Train a character-level language model on a token clock, with checkpoints and a cooldown.
 
 Stop it at any time: the same command carries on from the last checkpoint. Add --cool-down to end
-the run early from wherever it is.
+the run early from wherever it is. A job that is requeued with that option keeps its first cooldown.
 """
 
 import argparse
@@ -16,7 +16,8 @@ from tqdm import tqdm
 
 import jaxsched as js
 
-BATCH_SIZE, LENGTH, CONTEXT, MICRO_BATCHES = 16, 64, 8, 2
+BATCH_SIZE, LENGTH, CONTEXT = 16, 64, 8
+MICRO_BATCHES = round(js.Ramp(init_value=1, end_value=2, steps=20))  # by update: the batch grows
 UPDATES_PER_CHECKPOINT = 50
 
 
@@ -40,11 +41,6 @@ def micro_batch(text, update, index):
     return text[starts + np.arange(LENGTH + 1)], np.arange(LENGTH) < lengths
 
 
-def change_state(optimizer, helper, *args, **kwargs):
-    """The helpers return a new state. NNX must find its values in the variables that it has."""
-    nnx.update(optimizer.opt_state, nnx.state(helper(optimizer.opt_state, *args, **kwargs)))
-
-
 @nnx.jit
 def train_step(model, optimizer, passages, mask):
     def mean_loss(model):
@@ -53,26 +49,20 @@ def train_step(model, optimizer, passages, mask):
         return losses.mean(where=mask)
 
     loss, gradients = nnx.value_and_grad(mean_loss)(model)
-    change_state(optimizer, js.consume, mask.sum())
+    js.consume(optimizer, mask.sum())
     optimizer.update(model, gradients)
     return loss
 
 
-def end_of_the_run(opt_state):
-    schedule = js.in_force(opt_state)["learning_rate"]
-    cooling = isinstance(schedule, js.Cooldown)
-    return schedule.start_step + schedule.steps if cooling else schedule.total_steps
-
-
 def train(model, optimizer, text, checkpoints):
-    total_tokens = end_of_the_run(optimizer.opt_state)
-    steps, tokens = js.progress(optimizer.opt_state)
+    steps, tokens = js.progress(optimizer)
+    total_tokens = tokens + js.remaining(optimizer)
     with tqdm(total=total_tokens, initial=tokens, unit="tok", unit_scale=True) as bar:
         while tokens < total_tokens:
-            for index in range(MICRO_BATCHES):
+            for index in range(MICRO_BATCHES(steps)):
                 loss = train_step(model, optimizer, *micro_batch(text, steps, index))
-            steps, tokens = js.progress(optimizer.opt_state)
-            rate = js.learning_rate(optimizer.opt_state)
+            steps, tokens = js.progress(optimizer)
+            rate = js.learning_rate(optimizer)
             bar.set_postfix(loss=f"{loss:.3f}", rate=f"{rate:.2e}", refresh=False)
             bar.update(min(tokens, total_tokens) - bar.n)
             if steps % UPDATES_PER_CHECKPOINT == 0 or tokens >= total_tokens:
@@ -112,15 +102,15 @@ def main():
         if (latest := checkpoints.latest_step()) is not None:
             template = ocp.args.StandardRestore(nnx.state((model, optimizer)))
             nnx.update((model, optimizer), checkpoints.restore(latest, args=template))
-            change_state(optimizer, js.resume, schedule, policy=arguments.policy)
+            js.resume(optimizer, schedule, policy=arguments.policy)
             print(f"Resumed after update {latest}.")
 
         if arguments.cool_down:
-            change_state(optimizer, js.cool_down, steps=arguments.cool_down)
+            js.cool_down(optimizer, tokens=arguments.cool_down)
         train(model, optimizer, text, checkpoints)
 
-    steps, tokens = js.progress(optimizer.opt_state)
-    rate = js.learning_rate(optimizer.opt_state)
+    steps, tokens = js.progress(optimizer)
+    rate = js.learning_rate(optimizer)
     print(f"Finished {steps} updates and {tokens} tokens at a rate of {rate:.6g}.")
 
 

@@ -9,7 +9,7 @@ from typing import get_args
 
 import numpy as np
 
-from jaxsched._core import Schedule, ScheduleLike, batch_size, brief, suggest
+from jaxsched._core import PyTree, Schedule, ScheduleLike, batch_size, brief, suggest
 from jaxsched._files import PathLike, is_path
 from jaxsched._logs import Log, read_log
 from jaxsched._report.extent import Extent
@@ -17,6 +17,7 @@ from jaxsched._report.findings import Finding, FindingKind
 from jaxsched._report.length_checks import ends_early, first_epoch_at_zero, idles, short_cycles
 from jaxsched._report.log_checks import log_mismatch
 from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
+from jaxsched._report.run_checks import check_run, is_optimizer_state
 from jaxsched._report.segments import find_segments
 from jaxsched._report.survey import Survey
 from jaxsched._report.value_checks import above_the_peak, invalid_values, unexpected_jumps
@@ -24,7 +25,7 @@ from jaxsched._report.wording import labelled_runs
 
 
 def check(
-    schedule: ScheduleLike,
+    schedule: ScheduleLike | PyTree,
     total_steps: float | None = None,
     *,
     log: Log | PathLike | None = None,
@@ -45,6 +46,7 @@ def check(
 
     Args:
         schedule: a schedule, a function of the step, or a batch, of which every item is checked.
+            Or the state of `scheduled`, whose run is checked from its last change of schedule on.
         total_steps: the length of the run. By default it is the length that the schedule states,
             in a `total_steps` field or a `Cooldown`, even inside a combinator such as `2 * cosine`.
             If there is none, the checks on length are skipped.
@@ -59,10 +61,13 @@ def check(
     >>> js.check(schedule, total_steps=1000, accept="over-early")
     []
     """
-    schedule = as_concrete_schedule(schedule, "check")
     total_steps = as_total_steps(total_steps, "check")
     log = None if log is None else _as_log_with_rates(log)
     accepted = _as_kinds(accept)
+    if is_optimizer_state(schedule):
+        found = check_run(schedule, log, lambda one: _check_one(one, total_steps, None, accepted))
+        return _without(accepted, found)
+    schedule = as_concrete_schedule(schedule, "check")
     if not batch_size(schedule):
         return _check_one(schedule, total_steps, log, accepted)
     return [

@@ -31,7 +31,7 @@ _FEWEST_RATES_AFTER_A_RESTART = 3  # fewer prove nothing: some restart fits almo
 
 _NO_CAUSE = (
     "No usual cause fits: compare the run's peak, warmup and length with these. After cool_down or"
-    " reschedule, check the schedule that in_force gives."
+    " reschedule, pass the optimizer's state in place of the schedule."
 )
 
 # From the steps in the log to the steps with which the schedule was called.
@@ -110,7 +110,7 @@ def _are_multiples(sizes: np.ndarray, unit: float | np.ndarray) -> np.ndarray:
     return np.abs(sizes - np.round(sizes / unit) * unit) <= _FLOAT32_ERROR * sizes
 
 
-def log_mismatch(schedule: Schedule, log: Log) -> Iterator[Finding]:
+def log_mismatch(schedule: Schedule, log: Log, no_cause: str = _NO_CAUSE) -> Iterator[Finding]:
     """A finding if any logged rate is not the schedule's, with the likely causes."""
     logged = LoggedRates.of(log.rate_steps, log.rates)
     if not len(missed := logged.misses(schedule)):
@@ -121,7 +121,7 @@ def log_mismatch(schedule: Schedule, log: Log) -> Iterator[Finding]:
         (first, last),
         f"{len(missed):,} of the {len(logged):,} rates in {log.source} are not the schedule's,"
         f" {span(first, last)}. The first is {rate(logged.rates[missed[0]])} in place of"
-        f" {rate(value_at(schedule, first))}. " + (causes or _NO_CAUSE),
+        f" {rate(value_at(schedule, first))}. " + (causes or no_cause),
         "log",
     )
 

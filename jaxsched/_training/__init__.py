@@ -5,6 +5,8 @@ Start with `run.py`: a `Run` is the decoded state, and everything here works on 
 """
 
 from jaxsched._training.clocks import DecayByTokens
+from jaxsched._training.groups import has_groups
+from jaxsched._training.history import RateHistory, rate_histories
 from jaxsched._training.optimizer import scheduled
 from jaxsched._training.queries import (
     Progress,
@@ -13,24 +15,28 @@ from jaxsched._training.queries import (
     learning_rate,
     learning_rates,
     progress,
+    remaining,
 )
-from jaxsched._training.resuming import reschedule, resume
+from jaxsched._training.resuming import reschedule, resume, template
 from jaxsched._training.state import ScheduledState, is_state
 from jaxsched._training.steering import consume, cool_down, set_progress
-from jaxsched._training.stored import template
 
 __all__ = [
     "DecayByTokens",
     "Progress",
+    "RateHistory",
     "ScheduledState",
     "consume",
     "cool_down",
+    "has_groups",
     "hyperparameters",
     "in_force",
     "is_state",
     "learning_rate",
     "learning_rates",
     "progress",
+    "rate_histories",
+    "remaining",
     "reschedule",
     "resume",
     "scheduled",

@@ -16,6 +16,7 @@ from jaxsched._core import (
     Schedule,
     brief,
     call_schedule,
+    holds_function,
     is_record,
     length_of,
     own_fields,
@@ -23,6 +24,7 @@ from jaxsched._core import (
     without_derived,
 )
 from jaxsched._training.clocks import DECAY_BY_TOKENS
+from jaxsched._training.functions import are_different, fingerprint
 from jaxsched._training.groups import UNLABELLED
 from jaxsched._training.run import RATE, Run, is_rate
 
@@ -118,6 +120,15 @@ def _as_float(position: Position) -> float:
 
 def about_differences(run: Run, given: Mapping[str, Schedule]) -> Iterator[str]:
     """Each way in which the given schedules differ from those that the run was configured with."""
+    differences = list(_about_fields(run, given))
+    yield from differences
+    functions = fingerprint(given, int(run.clock.kind))
+    if not differences and are_different(run.setup.functions, functions):
+        names = " or ".join(name for name, schedule in given.items() if holds_function(schedule))
+        yield f"{names}: a plain function with other values than the checkpoint's"
+
+
+def _about_fields(run: Run, given: Mapping[str, Schedule]) -> Iterator[str]:
     for name in run.arguments:
         if name not in given:
             yield f"{name}: scheduled in the checkpoint, not now"
@@ -129,7 +140,7 @@ def about_differences(run: Run, given: Mapping[str, Schedule]) -> Iterator[str]:
 
 
 def _differences(saved: object, given: object, path: str) -> Iterator[str]:
-    """A line for each field that differs. Two plain functions cannot be compared, and pass."""
+    """A line for each field that differs. Two plain functions pass: they have no fields."""
     if _class_name(saved) != _class_name(given):
         yield _difference(f"{path}.type", _class_name(saved), _class_name(given))
         return

@@ -23,6 +23,7 @@ from jaxsched._core import (
     is_real,
     is_traced,
     length_of,
+    numpy_for,
     select_position,
     suggest,
     to_float,
@@ -57,6 +58,7 @@ class Tokens(NamedTuple):
         """Convert a user's count. An error calls it `label`."""
         if not is_real(count) or np.ndim(count):
             raise TypeError(f"{label}={brief(count)} is not a single number: give a total.")
+        check_precision(count, label)
         if isinstance(count, jax.core.Tracer):
             return Tokens.of_traced(count)
         number = cast(float, count.item() if hasattr(count, "item") else count)
@@ -108,6 +110,19 @@ class Tokens(NamedTuple):
 
 
 NO_TOKENS = Tokens()
+
+
+def check_precision(count: Number, label: str) -> None:
+    """Refuse a count in a 16-bit float, unless it is too small to have been rounded."""
+    dtype = getattr(count, "dtype", np.dtype(float))
+    if not jnp.issubdtype(dtype, jnp.floating) or dtype.itemsize >= 4:
+        return
+    exact_below = 2 ** (jnp.finfo(dtype).nmant + 1)
+    if is_traced(count) or float(count) >= exact_below:
+        raise TypeError(
+            f"{label} is a {dtype}, which rounds counts above {exact_below:,}. Count in integers,"
+            " as in mask.sum(dtype=int)."
+        )
 
 
 def is_valid_count(count: Number) -> Array:
@@ -179,7 +194,10 @@ class Clock(NamedTuple):
     warmup_tokens: Tokens = NO_TOKENS  # the tokens of the updates that were in the warmup
     total_tokens: Tokens = NO_TOKENS  # the budget of `DecayByTokens`
     has_updated: Array = NO  # `steps` cannot tell this, because `set_progress` may change it
-    has_consumed: Array = NO  # whether `consume` was called since the last update
+    has_consumed: Array = NO  # whether `consume` had a valid count since the last update
+    # The counts when the learning rate's schedule last changed, or the clock was last set.
+    steps_at_change: Array = _ZERO
+    tokens_at_change: Tokens = NO_TOKENS
 
     def configured_as(self, option: ClockOption) -> "Clock":
         """The same counts, with the kind and the budget of `scheduled(..., clock=option)`."""
@@ -187,6 +205,16 @@ class Clock(NamedTuple):
         if isinstance(option, DecayByTokens):
             budget = Tokens.checked(option.total_tokens, "DecayByTokens: total_tokens")
         return self._replace(kind=np.asarray(kind_of_clock(option), np.uint32), total_tokens=budget)
+
+    def with_change_noted(self, condition: Array = YES) -> "Clock":
+        """A copy for which the schedule has changed just now, if `condition` holds."""
+        xp = numpy_for((condition, self))
+        clock = self._replace(steps_at_change=xp.where(condition, self.steps, self.steps_at_change))
+        if not is_traced(self.kind) and self.kind == BY_STEPS:
+            return clock  # its tokens play no part, and the update is quicker without them
+        return clock._replace(
+            tokens_at_change=_select_tokens(condition, self.tokens, self.tokens_at_change)
+        )
 
     def position(self, span: Span) -> Position:
         """Where the next update reads its schedules."""
@@ -253,7 +281,8 @@ class Clock(NamedTuple):
         is_known = was_past_warmup & (self.warmup_tokens.beyond(tokens) == 0)
         whole_warmup = _select_tokens(is_known, self.warmup_tokens, estimate)
         warmup_tokens = _select_tokens(warmup_fraction >= 1, tokens, whole_warmup)
-        return self._replace(steps=steps, tokens=tokens, warmup_tokens=warmup_tokens)
+        moved = self._replace(steps=steps, tokens=tokens, warmup_tokens=warmup_tokens)
+        return moved.with_change_noted()
 
     def tokens_as_steps(self, tokens: float, span: Span) -> float:
         """How many steps so many tokens move a `DecayByTokens` clock after its warmup."""

@@ -1,5 +1,7 @@
 """A cooldown that lies on top of a learning rate's schedule, and the values that it gives."""
 
+import functools
+import operator
 from typing import NamedTuple, cast
 
 import jax
@@ -57,7 +59,7 @@ class CooldownState(NamedTuple):
 
     # A cooldown that interrupts another one is `restarted`. Its `start_value` is then the only
     # record of where the earlier one had got to, and `start_fraction` is that value as a fraction
-    # of the uncooled rate.
+    # of the uncooled rate. A cooldown whose schedule was changed beneath it is `restarted` too.
     restarted: Array = NO
     start_fraction: Array = _ONE
 
@@ -125,6 +127,16 @@ class CooldownState(NamedTuple):
             restarted=timing.applies & is_lowered,
             start_fraction=earlier.fraction_left(self.start, self.start_tokens),
         )
+
+    def repeats(self, earlier: "CooldownState") -> Array:
+        """Whether this has the same length, curve and end as `earlier`, in float32."""
+
+        def settings(cooldown: CooldownState) -> list[Array]:
+            floats = (cooldown.length.rest, cooldown.end_value)
+            exact = (cooldown.length.whole, cooldown.curve, cooldown.end_is_share)
+            return [*exact, *(number.astype(np.float32) for number in floats)]
+
+        return functools.reduce(operator.and_, map(operator.eq, settings(self), settings(earlier)))
 
     def concrete_end_value(self) -> Array:
         """The rate at the end, multiplied out in decimal so that 10% of 0.5 prints as 0.05."""

@@ -4,6 +4,7 @@ Each such state is a group. Usually there is one, and under `optax.partition` on
 """
 
 import itertools
+import sys
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TypeAlias, TypeVar
 
@@ -36,6 +37,10 @@ def groups_in(opt_state: PyTree, caller: str) -> Groups:
     return dict(zip(labels, by_path.values(), strict=True))
 
 
+def has_groups(tree: PyTree) -> bool:
+    return any(_find_states(tree, ()))
+
+
 def one_label(groups: Groups, group: Hashable | None, caller: str) -> Hashable:
     """Check a user's `group=`. It may be None if there is only one group."""
     if group is None and len(groups) == 1:
@@ -61,26 +66,70 @@ def chosen_groups(opt_state: PyTree, group: Hashable | None, caller: str) -> Gro
     return groups if group is None else {group: groups[one_label(groups, group, caller)]}
 
 
-def with_runs(opt_state: State, runs: Mapping[Hashable, Run]) -> State:
-    """A copy of the whole state, with each of these runs encoded into the group of its label."""
+def with_groups(opt_state: State, groups: Groups) -> State:
+    """The whole state, with these in place of the groups of their labels. See `map_groups`."""
     labels = iter(groups_in(opt_state, "jaxsched"))  # `map_groups` visits them in the same order
+    return map_groups(lambda state: groups.get(next(labels), state), opt_state)
 
-    def change(state: ScheduledState) -> ScheduledState:
-        run = runs.get(next(labels))
-        return state if run is None else stored.encode(run.with_initial_values(), like=state)
 
-    return map_groups(change, opt_state)
+def with_run(state: ScheduledState, run: Run) -> ScheduledState:
+    return stored.encode(run.with_initial_values(), like=state)
+
+
+def with_runs(opt_state: State, runs: Mapping[Hashable, Run]) -> State:
+    """The whole state, with each of these runs encoded into the group of its label."""
+    groups = groups_in(opt_state, "jaxsched")
+    return with_groups(opt_state, {k: with_run(groups[k], run) for k, run in runs.items()})
 
 
 def map_groups(change: Callable[[ScheduledState], ScheduledState], opt_state: State) -> State:
-    """A copy of the whole state with `change` applied to each group, outer ones first."""
+    """A copy of the whole state with `change` applied to each group, outer ones first.
 
-    def visit(part: object) -> object:
+    An `nnx.Optimizer` is not copied, but changed in place.
+    """
+
+    def visit(part: PyTree) -> PyTree:
+        if is_nnx(part, "Optimizer"):
+            return written_into(part, map_groups(change, part.opt_state))
         if not isinstance(part, ScheduledState):
             return part
         return change(part)._replace(inner_state=map_groups(change, part.inner_state))
 
-    return jax.tree.map(visit, opt_state, is_leaf=is_state)
+    return jax.tree.map(visit, opt_state, is_leaf=lambda x: is_state(x) or is_nnx(x, "Optimizer"))
+
+
+def written_into(optimizer: PyTree, opt_state: PyTree) -> PyTree:
+    """Put a new state into the variables of an `nnx.Optimizer`, and return the optimizer.
+
+    Every mode of `nnx.jit` sees a change to a variable, but only some see an assignment. So the
+    state is assigned only where its structure has changed.
+    """
+
+    def is_variable(part: object) -> bool:
+        return is_nnx(part, "Variable")
+
+    def structure(tree: PyTree) -> object:
+        return jax.tree.structure(tree, is_leaf=is_variable)
+
+    variables = dict(jax.tree.leaves_with_path(optimizer.opt_state, is_leaf=is_variable))
+
+    def reuse(path: _KeyPath, new: PyTree) -> PyTree:
+        variable: PyTree = variables.get(path)
+        if not is_variable(variable):
+            return new
+        if variable.get_value() is not new.get_value():
+            variable.set_value(new.get_value())
+        return variable
+
+    opt_state = jax.tree.map_with_path(reuse, opt_state, is_leaf=is_variable)
+    if structure(opt_state) != structure(optimizer.opt_state):
+        optimizer.opt_state = opt_state
+    return optimizer
+
+
+def is_nnx(part: object, class_name: str) -> bool:
+    nnx = sys.modules.get("flax.nnx")  # if it is not imported, nothing can be of its classes
+    return nnx is not None and isinstance(part, getattr(nnx, class_name))
 
 
 def _find_states(tree: PyTree, prefix: _KeyPath) -> Iterator[tuple[_KeyPath, ScheduledState]]:

@@ -1,38 +1,29 @@
 """`scheduled`: an optax optimizer that keeps its schedules and its clock in its state."""
 
 import functools
-import inspect
-import warnings
-from collections.abc import Callable, Mapping
-from typing import TypeAlias, cast
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
 
-from jaxsched._catalogue import Constant
 from jaxsched._core import (
-    Array,
-    Number,
     PyTree,
     Schedule,
     ScheduleLike,
     as_schedule,
     brief,
     fresh_views,
-    is_real,
     require_single,
 )
 from jaxsched._training import stored
 from jaxsched._training.clocks import Clock, ClockOption, check_schedule_fits_clock, kind_of_clock
-from jaxsched._training.run import RATE, Run, ScheduledArgument, Status
+from jaxsched._training.factories import Factory, Values
+from jaxsched._training.functions import fingerprint
+from jaxsched._training.restarts import reconciled
+from jaxsched._training.run import RATE, Run, ScheduledArgument, Setup, Status
 from jaxsched._training.state import ScheduledState
-
-_Values: TypeAlias = Mapping[str, Array]  # one value for each argument that runs on the clock
-
-# The states of optax's wrappers that skip some updates.
-_SKIPPING = (optax.MultiStepsState, optax.ConditionallyMaskState, optax.ConditionallyTransformState)
 
 
 def scheduled(
@@ -60,10 +51,11 @@ def scheduled(
 
     Args:
         factory: builds an optimizer from a learning rate, as `optax.adamw` does.
-        schedule: the learning rate: a schedule, or a function of the step.
+        schedule: the learning rate: a schedule, or a function of the step. For a factory that has
+            none, such as `optax.ema`, it is the first argument, and `cool_down` leaves it alone.
         clock: what the schedules count: `"steps"`, `"tokens"` or `DecayByTokens(...)`.
         kwargs: the factory's other arguments. Those that are schedules or functions of the step,
-            such as `weight_decay`, run on the same clock.
+            such as `weight_decay` or `b2`, run on the same clock.
 
     >>> import optax
     >>> optimizer = js.scheduled(optax.sgd, js.WarmupLinear(peak_value=1, total_steps=4))
@@ -82,34 +74,38 @@ def scheduled(
         raise TypeError(f"scheduled: {RATE} is given twice: the schedule is the learning rate.")
     schedules = {RATE: require_single(as_schedule(schedule, "scheduled"))}
     schedules |= {k: require_single(v) for k, v in kwargs.items() if isinstance(v, Schedule)}
-    external = _external_schedules(kwargs)
-    check_schedule_fits_clock(kind_of_clock(clock), schedules[RATE], "scheduled")
-    rate_is_keyword = RATE in inspect.signature(factory).parameters
+    kind, inner = kind_of_clock(clock), Factory(factory, kwargs)
+    check_schedule_fits_clock(kind, schedules[RATE], "scheduled")
+    external = inner.external
+    fingerprints = fingerprint(schedules, kind), fingerprint(inner.functions, kind)
 
-    def build_inner(values: _Values) -> optax.GradientTransformationExtraArgs:
-        arguments = kwargs | {k: _factory_argument(kwargs.get(k), v) for k, v in values.items()}
-        positional = () if rate_is_keyword else (arguments.pop(RATE),)
-        return optax.with_extra_args_support(factory(*positional, **arguments))
+    def setup(is_rate: bool) -> Setup:
+        return Setup(np.asarray(not is_rate), *fingerprints)
 
     def fresh_arguments() -> dict[str, ScheduledArgument]:
         return {k: ScheduledArgument.fresh(k, fresh_views(v)) for k, v in schedules.items()}
 
     def init(params: PyTree) -> ScheduledState:
         values = {name: given(0) for name, given in (schedules | external).items()}
-        _check_inner_optimizer(lambda values: build_inner(values).init(params), values)
+        inner.check(values, params)
+        inner_state = inner.init(values, params)
         run = Run(
-            *Status(clock=Clock().configured_as(clock)),
+            *Status(Clock().configured_as(clock), setup=setup(inner.takes_a_rate(inner_state))),
             arguments={k: v._replace(value=values[k]) for k, v in fresh_arguments().items()},
             external_values={name: values[name] for name in external},
         )
         state = jax.tree.map(jnp.asarray, stored.encode_new(run, ScheduledState))
-        return state._replace(inner_state=build_inner(values).init(params))
+        return state._replace(inner_state=inner_state)
 
     # Compiled for the sake of eager loops. Inside the user's own `jit` it is inlined.
-    @functools.partial(jax.jit, static_argnums=1)
-    def advance(state: ScheduledState, saved_structure: str) -> tuple[_Values, ScheduledState]:
+    @functools.partial(jax.jit, static_argnums=(1, 2))
+    def advance(
+        state: ScheduledState, saved_structure: str, is_rate: bool
+    ) -> tuple[Values, ScheduledState]:
         decoded = stored.decode_for_update(state, saved_structure, fresh_arguments(), external)
-        run = decoded.run.reconciled(decoded.is_unchanged).on_clock(clock).after_update(external)
+        run = (
+            reconciled(decoded, clock, setup(is_rate)).with_tokens_checked().after_update(external)
+        )
         values = {name: argument.value for name, argument in run.arguments.items()}
         return {**values, **run.external_values}, decoded.encode(run)
 
@@ -117,80 +113,11 @@ def scheduled(
         updates: optax.Updates, state: ScheduledState, params: PyTree = None, **extra_args: object
     ) -> tuple[optax.Updates, ScheduledState]:
         own = stored.upgraded(state)._replace(inner_state=None)
-        values, advanced = advance(own, stored.saved_structure(own))
-        updates, inner_state = build_inner(values).update(
-            updates, state.inner_state, params, **extra_args
+        is_rate = inner.takes_a_rate(state.inner_state)
+        values, advanced = advance(own, stored.saved_structure(own), is_rate)
+        updates, inner_state = inner.update(
+            values, updates, state.inner_state, params, extra_args=extra_args
         )
         return updates, advanced._replace(inner_state=inner_state)
 
     return optax.GradientTransformationExtraArgs(init, update)
-
-
-def _external_schedules(arguments: Mapping[str, object]) -> dict[str, Schedule]:
-    """The factory's arguments that run on the clock although they are not a `Schedule`.
-
-    These are plain functions of the step. Muon's second learning rate is included even as a number,
-    so that it cools down with the first.
-    """
-    found: dict[str, Schedule] = {}
-    for name, given in arguments.items():
-        if not isinstance(given, Schedule) and _is_function_of_the_step(given):
-            found[name] = as_schedule(cast(ScheduleLike, given), "scheduled", name)
-        elif name == "adam_learning_rate" and _is_scalar(given):
-            found[name] = Constant(cast(Number, given))
-    return found
-
-
-def _is_scalar(given: object) -> bool:
-    return is_real(given) and np.ndim(cast(Number, given)) == 0
-
-
-def _is_function_of_the_step(given: object) -> bool:
-    """Whether it maps an integer to one float. A mask, a dtype or an initializer does not."""
-    if not callable(given) or isinstance(given, type):
-        return False
-    try:
-        result = jax.eval_shape(lambda step: given(step), jnp.int32(0))
-    except Exception:  # it takes something else, such as parameters
-        return False
-    return getattr(result, "shape", None) == () and jnp.issubdtype(result.dtype, jnp.floating)
-
-
-def _factory_argument(given: object, value: Array) -> object:
-    """What the factory gets in place of the user's `given`, whose value is now `value`."""
-    # Weakly typed like a Python float, so that bfloat16 moments and updates are not promoted.
-    number = jax.lax.full_like(0.0, value)
-    if isinstance(given, Schedule) or not callable(given):
-        return number
-
-    # A function must stay a function. Optax then keeps a step count for it in its state, and
-    # existing checkpoints have that count. The function ignores it, and gives our clock's value.
-    def on_our_clock(count: Number) -> object:
-        is_step = is_real(count) and jnp.issubdtype(jnp.result_type(count), jnp.integer)
-        return number if is_step else given(count)
-
-    return on_our_clock
-
-
-def _check_inner_optimizer(init: Callable[[_Values], PyTree], values: _Values) -> None:
-    """Refuse an optimizer that would ignore a schedule, and warn of one that skips updates."""
-    traced, state = jax.make_jaxpr(init, return_shape=True)(values)
-    # If a value flows into the initial state, the optimizer goes on using that first value.
-    for name, variable in zip(sorted(values), traced.jaxpr.invars, strict=True):
-        derived = {id(variable)}
-        for equation in traced.jaxpr.eqns:
-            if derived.intersection(map(id, equation.invars)):
-                derived.update(map(id, equation.outvars))
-        if derived.intersection(map(id, traced.jaxpr.outvars)):
-            raise TypeError(
-                f"scheduled: this optimizer keeps its first {name} in its state, so a schedule"
-                " would have no effect. Pass the factory without inject_hyperparams, or a number."
-            )
-    for part in jax.tree.leaves(state, is_leaf=lambda part: isinstance(part, _SKIPPING)):
-        if isinstance(part, _SKIPPING):
-            warnings.warn(
-                f"scheduled: the factory's optimizer has a {type(part).__name__}, so it skips"
-                " updates, but the schedule's clock counts every call. Put that wrapper outside:"
-                " optax.MultiSteps(jaxsched.scheduled(optax.adamw, schedule), k).",
-                stacklevel=3,
-            )

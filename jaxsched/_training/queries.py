@@ -1,15 +1,18 @@
 """Reading an optimizer's state: the values last applied, the counts and the schedules in force."""
 
+import math
 import warnings
 from collections.abc import Hashable
-from typing import NamedTuple, cast
+from typing import Any, NamedTuple, cast
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._core import Position, PyTree, Schedule, Steps, is_traced
 from jaxsched._training import stored
 from jaxsched._training.clocks import BY_STEPS
+from jaxsched._training.ending import distance_to_end
 from jaxsched._training.groups import chosen_groups, groups_in, one_group
 from jaxsched._training.run import RATE, Run, ScheduledArgument, Status
 from jaxsched._training.state import ScheduledState
@@ -83,6 +86,55 @@ def progress(opt_state: PyTree, group: Hashable | None = None) -> Progress:
     return first
 
 
+def remaining(opt_state: PyTree, group: Hashable | None = None) -> Any:
+    """How much is left until the learning rate in force ends: updates, or on other clocks tokens.
+
+    It is a Python int, 0 when the run is over, and None if the run has no end. A cooldown ends the
+    run, and `DecayByTokens` ends with its budget. Inside `jit` it is a float array, with infinity
+    in place of None.
+
+    Args:
+        opt_state: any state with `scheduled` in it.
+        group: the label of one group. By default the learning rate that ends last counts.
+
+    >>> import optax
+    >>> opt_state = js.scheduled(optax.sgd, js.WarmupLinear(peak_value=1, total_steps=90)).init(0.0)
+    >>> js.remaining(js.set_progress(opt_state, steps=60))
+    30
+    """
+    groups = chosen_groups(opt_state, group, "remaining")
+    for state in groups.values():
+        _status_with_warnings(state)
+    runs = {label: stored.decode(state) for label, state in groups.items()}
+    if is_traced(list(runs.values())):
+        return _traced_remaining(list(runs.values()))
+    runs = with_learning_rates(runs)
+    if len({bool(run.clock.kind == BY_STEPS) for run in runs.values()}) > 1:
+        raise ValueError("remaining: some groups count steps and some tokens: pass one as group=.")
+    distance = float(np.max([distance_to_end(run) for run in runs.values()]))
+    if math.isnan(distance):
+        raise ValueError(
+            "remaining: the parts of the schedule state different lengths, so its end is unclear."
+            " Give them the same total_steps."
+        )
+    return None if math.isinf(distance) else int(distance)
+
+
+def _traced_remaining(runs: list[Run]) -> jax.Array:
+    """The same choice of groups as outside a trace, with NaN in place of each error."""
+    distances = jnp.stack([jnp.where(r.fault == 0, distance_to_end(r), jnp.nan) for r in runs])
+    is_other = jnp.stack([run.setup.is_not_a_rate for run in runs])
+    by_steps = jnp.stack([run.clock.kind == BY_STEPS for run in runs])
+    counts = ~is_other | is_other.all()
+    has_both_units = (counts & by_steps).any() & (counts & ~by_steps).any()
+    return jnp.where(has_both_units, jnp.nan, jnp.where(counts, distances, 0).max())
+
+
+def with_learning_rates(runs: dict[Hashable, Run]) -> dict[Hashable, Run]:
+    """Leave out the groups that schedule something else, such as an EMA, unless all do."""
+    return {label: run for label, run in runs.items() if not run.setup.is_not_a_rate} or runs
+
+
 def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Schedule]:
     """The schedules in force, by argument name. A cooldown shows as a `Cooldown`.
 
@@ -91,17 +143,28 @@ def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Sche
 
     Args:
         opt_state: any state with `scheduled` in it.
-        group: its label, where there are several.
+        group: its label, where there are several learning rates and their schedules differ.
     """
-    state = one_group(opt_state, group, "in_force")
-    if state.is_traced:
-        raise TypeError("in_force: the state is traced: call it outside jit, scan and vmap.")
-    _status_with_warnings(state)
-    run = stored.decode(state)
-    return {name: _schedule_in_force(argument, run) for name, argument in run.arguments.items()}
+    runs = {}
+    for label, state in chosen_groups(opt_state, group, "in_force").items():
+        if state.is_traced:
+            raise TypeError("in_force: the state is traced: call it outside jit, scan and vmap.")
+        _status_with_warnings(state)
+        runs[label] = stored.decode(state)
+    runs = with_learning_rates(runs)
+    first, *others = (
+        {name: schedule_in_force(argument, run) for name, argument in run.arguments.items()}
+        for run in runs.values()
+    )
+    if any(other != first for other in others):
+        raise ValueError(
+            f"in_force: the state has several groups ({', '.join(map(repr, runs))}), and their"
+            " schedules differ: pass one as group=. For the end of the run, use remaining."
+        )
+    return first
 
 
-def _schedule_in_force(argument: ScheduledArgument, run: Run) -> Schedule:
+def schedule_in_force(argument: ScheduledArgument, run: Run) -> Schedule:
     cooldown = argument.active_cooldown
     if cooldown is None:
         return argument.uncooled
@@ -119,14 +182,16 @@ def _status_with_warnings(state: ScheduledState) -> Status:
     flags = status.flags
     if np.any(flags.steering_ignored):
         warnings.warn(
-            "A reschedule or cool_down had no effect on some value, because the optimizer is built"
-            " with another schedule than the restored state was. Call resume, and repeat it.",
+            "A reschedule or an override had no effect on some value, because the optimizer is"
+            " built with another schedule than the restored state had. Call resume with exactly the"
+            " schedules that scheduled was given, and repeat any reschedule.",
             stacklevel=3,
         )
     if np.any(flags.clock_changed):
         warnings.warn(
-            "This run was saved on another kind of clock than it has now, so its schedule may be"
-            " read in the wrong unit. If that is meant, call resume with policy='override'.",
+            "This run was saved on another kind of clock than it has now, or with another budget of"
+            " tokens, so its schedule may be read in the wrong place. If that is meant, call resume"
+            " with policy='override'.",
             stacklevel=3,
         )
     if np.any(flags.invalid_count):

@@ -2,11 +2,14 @@
 
 import warnings
 from collections.abc import Hashable, Mapping
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
+import jax
 import numpy as np
 
 from jaxsched._core import (
+    Array,
+    PyTree,
     Schedule,
     ScheduleLike,
     as_schedule,
@@ -14,12 +17,25 @@ from jaxsched._core import (
     holds_function,
     is_traced,
     require_single,
+    structure_text,
     suggest,
+    without_derived,
 )
 from jaxsched._training import cautions, stored
 from jaxsched._training.clocks import NO, YES, check_schedule_fits_clock
-from jaxsched._training.groups import Groups, State, groups_in, one_label, with_runs
-from jaxsched._training.run import RATE, Run, ScheduledArgument
+from jaxsched._training.functions import fingerprint
+from jaxsched._training.groups import (
+    Groups,
+    State,
+    groups_in,
+    is_nnx,
+    one_label,
+    with_groups,
+    with_run,
+    with_runs,
+    written_into,
+)
+from jaxsched._training.run import RATE, Policy, Run, ScheduledArgument, Status, select
 
 Arguments: TypeAlias = Mapping[str, ScheduleLike]
 ByGroup: TypeAlias = Mapping[Hashable, ScheduleLike | Arguments]
@@ -46,7 +62,8 @@ def reschedule(
     The replacement counts from the start of the run, ends that argument's cooldown, and cannot be a
     plain function. One of the same structure, or a `Cooldown` of one, does not retrace the step.
     Other classes or list lengths retrace once and change the checkpoint's layout, so that orbax
-    needs `template`.
+    needs `template`. Giving the replacement that is already in force changes nothing, so a cooldown
+    on top of it goes on.
 
     It warns of a jump of more than 1% at the next update, of a run that is already over, and where
     only one of two rates, such as Muon's, changes.
@@ -67,12 +84,8 @@ def reschedule(
             raise TypeError("reschedule: no schedule is given: pass the one to put in force.")
         if RATE in given and not is_traced(run.clock):
             check_schedule_fits_clock(int(run.clock.kind), given[RATE], "reschedule")
-        replaced = {
-            name: run.arguments[name].replaced_by(_storable(new, "reschedule"))
-            for name, new in given.items()
-        }
-        runs[label] = run.steered(replaced)
-        if not is_traced((run, given)):
+        runs[label] = _rescheduled(run, given)
+        if runs[label] is not run and not is_traced((run, given)):
             found = [
                 *cautions.about_a_change(run, runs[label]),
                 *cautions.about_rates_left_out(runs[label], given),
@@ -81,6 +94,49 @@ def reschedule(
             notes += cautions.in_group(label, found)
     _warn("reschedule", notes)
     return with_runs(opt_state, runs)
+
+
+def _rescheduled(run: Run, given: Mapping[str, Schedule]) -> Run:
+    """The run with those of the given schedules in force that are new."""
+    for name, schedule in given.items():
+        old = run.arguments[name]
+        new = old.replaced_by(_storable(schedule, "reschedule"))
+        texts = {structure_text(each) for each in (schedule, old.replacement, new.replacement)}
+        is_repeated = NO
+        if len(texts) == 1:
+            is_repeated = old.replaced & ~old.has_planned_cooldown
+            is_repeated = is_repeated & _have_same_numbers(schedule, old.replacement)
+        if is_traced(is_repeated):
+            run = select(is_repeated, run, run.steered({name: new}))
+        elif not is_repeated:
+            run = run.steered({name: new})
+    return run
+
+
+def _have_same_numbers(one: Schedule, other: Schedule) -> Array:
+    """Compare two schedules of one structure in float32. They may be traced."""
+    same = YES
+    for pair in zip(*(jax.tree.leaves(without_derived(x)) for x in (one, other)), strict=True):
+        first, second = (x.astype(np.float32) if x.dtype.kind == "f" else x for x in pair)
+        same = same & (first == second).all()
+    return same
+
+
+def template(opt_state: State, saved: object) -> State:
+    """`opt_state`, with room for the schedules of a checkpoint in place of its own.
+
+    Restore into the result, and then call `resume`. Orbax needs it where the checkpoint is of the
+    first stored format, or a schedule of another class is in force in it. It never does harm.
+
+    Args:
+        opt_state: what `optimizer.init` gives, or any tree with that in it. It may be abstract.
+        saved: the checkpoint of the same tree: orbax's metadata from either of its APIs, flax's
+            bytes or state dict, or a flat dict of leaves with keys such as `"opt_state/rate"`.
+    """
+    target: PyTree = stored.template(opt_state, saved)
+    if is_nnx(opt_state, "Optimizer"):
+        return cast(State, written_into(opt_state, target.opt_state))
+    return cast(State, target)
 
 
 def resume(
@@ -96,14 +152,16 @@ def resume(
     The counts of steps and tokens always come from the checkpoint. It warns where a value would
     jump, and where the run is already over.
 
-    `"match"` compares configurations in float32, and not what is in force. Plain functions cannot
-    be compared. After `"checkpoint"` the saved schedule runs as a replacement, so later restarts
-    match the given one and keep the saved. The kind of clock comes from the optimizer: if it has
-    changed, reading the rate warns until you resume with `"override"`.
+    `"match"` compares configurations in float32, and not what is in force. It compares plain
+    functions by their values. After `"checkpoint"` the saved schedule runs as a replacement, so
+    later restarts match the given one and keep the saved.
 
-    Without this call, a restored replacement or cooldown ends where the optimizer is now built with
-    another schedule. If it thus never applies, or ends for only one of two rates, reading the rate
-    warns.
+    This call cannot see the optimizer, so the next update checks that it has the given schedules,
+    and the saved token budget and plain functions. If not, the rate is NaN and reading the state
+    raises an error. `"override"` accepts another budget, kind of clock or function.
+
+    Without this call, a restored cooldown goes on. A replacement ends where the optimizer is now
+    built with another schedule. If it thus never applies, reading the rate warns.
 
     Args:
         opt_state: any restored state with `scheduled` in it.
@@ -122,7 +180,8 @@ def resume(
             "resume: the state is traced: call it right after the restore, outside jit."
         )
     runs, notes, mismatches = {}, [], []
-    for label, (run, given) in _requests(groups, schedule, group, schedules, "resume").items():
+    requests = _requests(groups, schedule, group, schedules, "resume")
+    for label, (run, given) in requests.items():
         # A saved argument may be left out only if the optimizer no longer schedules it.
         for name in stored.configured_names(groups[label]):
             if name in run.arguments and name not in given:
@@ -142,9 +201,22 @@ def resume(
             + "Pass policy='checkpoint' to keep the saved one, or 'override' for the new one."
         )
     _warn("resume", notes)
-    if policy == "match" and all(stored.is_up_to_date(groups[label]) for label in runs):
-        return opt_state
-    return with_runs(opt_state, runs)
+    code, resumed = np.asarray(Policy[policy.upper()], np.uint32), {}
+    for label, run in runs.items():
+        state = groups[label]
+        if policy != "match" or not stored.is_up_to_date(state):
+            state = with_run(state, run)
+        functions = fingerprint(requests[label].given, int(run.clock.kind))
+        resumed[label] = stored.change_status(state, _just_resumed, code, functions)
+    return with_groups(opt_state, resumed)
+
+
+def _just_resumed(status: Status, policy: Array, functions: Array) -> Status:
+    """Leave word for the next update, which compares the optimizer with what `resume` was given."""
+    return status._replace(
+        flags=status.flags._replace(just_resumed=policy),
+        setup=status.setup._replace(functions=functions),
+    )
 
 
 def _reconfigured(run: Run, given: Mapping[str, Schedule], *, keep_saved: bool) -> Run:
@@ -164,7 +236,11 @@ def _reconfigured(run: Run, given: Mapping[str, Schedule], *, keep_saved: bool) 
                 argument = argument._replace(replacement=saved.uncooled, cooldown=saved.cooldown)
         arguments[name] = argument
     external_values = {k: v for k, v in run.external_values.items() if k not in arguments}
-    run = run._replace(arguments=arguments, external_values=external_values)
+    is_changed = not keep_saved and (
+        run.arguments[RATE].is_steered or any(cautions.about_differences(run, given))
+    )
+    clock = run.clock.with_change_noted(np.asarray(is_changed))
+    run = run._replace(clock=clock, arguments=arguments, external_values=external_values)
     run = run.with_flags(just_steered=NO, steering_ignored=NO)
     return run if keep_saved else run.with_flags(just_overridden=YES, clock_changed=NO)
 

@@ -27,8 +27,10 @@ from jaxsched._core import (
     numpy_for,
     structure_text,
 )
-from jaxsched._training.clocks import NO, YES, Clock, ClockOption, Tokens
+from jaxsched._training.clocks import BY_STEPS, NO, YES, Clock, Tokens
 from jaxsched._training.cooldowns import ZERO, CooldownState
+from jaxsched._training.faults import Fault
+from jaxsched._training.functions import UNKNOWN
 
 _Tree = TypeVar("_Tree")
 
@@ -61,7 +63,21 @@ class ScheduledArgument(NamedTuple):
     @property
     def is_steered(self) -> Array:
         """Whether a replacement or a cooldown is in force."""
-        return self.replaced | self.cooldown.active if self.cooldown else self.replaced
+        return self.replaced | self.is_cooling
+
+    @property
+    def is_cooling(self) -> Array:
+        return self.cooldown.active if self.cooldown else NO
+
+    @property
+    def has_planned_cooldown(self) -> Array:
+        """Whether the cooldown came with the replacement, and not from `cool_down`.
+
+        Such a one has no recorded start value, so it cannot do without the replacement.
+        """
+        if self.cooldown is None:
+            return NO
+        return self.replaced & self.cooldown.active & (self.cooldown.start_value == 0)
 
     @property
     def active_cooldown(self) -> CooldownState | None:
@@ -79,8 +95,8 @@ class ScheduledArgument(NamedTuple):
             return compute(self.uncooled)
         if structure_text(self.configured) == structure_text(self.replacement):
             # Select the numbers first, so that the formula is compiled once and not twice.
-            return compute(_select(self.replaced, self.replacement, self.configured))
-        return _select(self.replaced, compute(self.replacement), compute(self.configured))
+            return compute(select(self.replaced, self.replacement, self.configured))
+        return select(self.replaced, compute(self.replacement), compute(self.configured))
 
     def at(self, position: Position, tokens: Tokens) -> "ScheduledArgument":
         """A copy whose `value` is that of an update at this position and count of tokens."""
@@ -119,29 +135,38 @@ class ScheduledArgument(NamedTuple):
         return self._replace(replaced=self.replaced & condition, cooldown=cooldown)
 
 
+class Policy(enum.IntEnum):
+    """The policies of `resume`. Checkpoints hold these numbers, and 0 for no call."""
+
+    MATCH = 1
+    CHECKPOINT = 2
+    OVERRIDE = 3
+
+
+NOT_RESUMED: Array = np.zeros((), np.uint32)
+
+
 class WarningFlags(NamedTuple):
     """A compiled step cannot warn. It sets a flag, and reading the state outside `jit` warns."""
 
     missed_consume: Array = NO  # an update had no `consume` before it
     invalid_count: Array = NO  # a traced count of tokens was negative, fractional or not finite
-    clock_changed: Array = NO  # a restored run went on with another kind of clock
-    steering_ignored: Array = NO  # a new configuration ended a change before it could apply
+    clock_changed: Array = NO  # a restored run went on with another kind of clock, or budget
+    steering_ignored: Array = NO  # a new configuration ended a replacement before it could apply
 
-    # These two last until the next update, which uses them to decide on the last two above.
+    # These last until the next update, which uses them to decide on a warning or a fault.
     just_overridden: Array = NO  # set by `resume` with "override", and by `set_progress`
     just_steered: Array = NO  # set by `reschedule` and `cool_down`
+    just_resumed: Array = NOT_RESUMED  # a `Policy`, set by `resume`
+    just_missed_consume: Array = NO  # the last update had no `consume` before it
 
 
-class Fault(enum.IntEnum):
-    """Why a run cannot go on. Its rate is then NaN. Checkpoints hold these numbers."""
+class Setup(NamedTuple):
+    """What a run knows of its optimizer, besides the schedules and the clock."""
 
-    NONE = 0
-    ZEROED = 1  # the state's integers were set to 0
-    ROUNDED = 2  # they were cast to float32 and back
-    ALTERED = 3  # they were changed in any other way
-    NEWER = 4  # a later release of jaxsched wrote the state
-    UNREADABLE = 5  # the state holds other classes or arguments than the step was traced for
-    BAD_STEPS = 6  # `set_progress` got traced steps that are no count
+    is_not_a_rate: Array = NO  # the main schedule is, say, the decay of an EMA
+    functions: Array = UNKNOWN  # the fingerprint of the plain functions in the scheduled arguments
+    external_functions: Array = UNKNOWN  # and of those in the external ones
 
 
 class Status(NamedTuple):
@@ -150,6 +175,7 @@ class Status(NamedTuple):
     clock: Clock = Clock()
     flags: WarningFlags = WarningFlags()
     fault: Array = np.zeros((), np.uint32)  # a `Fault`
+    setup: Setup = Setup()
 
 
 class Run(NamedTuple):
@@ -158,6 +184,7 @@ class Run(NamedTuple):
     clock: Clock
     flags: WarningFlags
     fault: Array  # a `Fault`
+    setup: Setup
     arguments: dict[str, ScheduledArgument]
     # An external argument runs on the clock, but the state does not hold its schedule, because it
     # was given as a plain function or a number. These are the values that such arguments last had.
@@ -165,7 +192,7 @@ class Run(NamedTuple):
 
     @property
     def status(self) -> Status:
-        return Status(self.clock, self.flags, self.fault)
+        return Status(self.clock, self.flags, self.fault, self.setup)
 
     def span(self) -> Span:
         """The `warmup_steps` and `total_steps` of the learning rate in force, or else zeros."""
@@ -194,6 +221,8 @@ class Run(NamedTuple):
     def steered(self, arguments: Mapping[str, ScheduledArgument]) -> "Run":
         """A copy with some arguments changed by `reschedule` or `cool_down`."""
         run = self._replace(arguments={**self.arguments, **arguments})
+        if RATE in arguments:
+            run = run._replace(clock=run.clock.with_change_noted())
         return run.with_flags(just_steered=YES, steering_ignored=NO)
 
     def with_initial_values(self) -> "Run":
@@ -209,36 +238,14 @@ class Run(NamedTuple):
             arguments[name] = argument._replace(value=value)
         return self._replace(arguments=arguments)
 
-    # An update is the next three methods, in their order.
-
-    def reconciled(self, is_unchanged: Mapping[str, Array]) -> "Run":
-        """End the replacement and the cooldown of each argument whose configuration has changed.
-
-        That happens when a checkpoint is restored without `resume`, for an optimizer that is now
-        built with another schedule.
-        """
-        arguments = dict(self.arguments)
-        steering_ends = a_cooldown_stays = a_cooldown_ends = NO
-        for name, unchanged in is_unchanged.items():
-            argument, changed = self.arguments[name], ~unchanged
-            arguments[name] = argument.steered_only_if(unchanged)
-            steering_ends = steering_ends | (argument.is_steered & changed)
-            if argument.cooldown:
-                a_cooldown_stays = a_cooldown_stays | (argument.cooldown.active & unchanged)
-                a_cooldown_ends = a_cooldown_ends | (argument.cooldown.active & changed)
-        never_applied = self.flags.just_steered & steering_ends
-        ignored = never_applied | (a_cooldown_stays & a_cooldown_ends)
-        run = self._replace(arguments=arguments)
-        return run.with_flags(steering_ignored=self.flags.steering_ignored | ignored)
-
-    def on_clock(self, option: ClockOption) -> "Run":
-        """Take the kind of clock and its budget from the optimizer, never from a checkpoint."""
-        clock, flags = self.clock.configured_as(option), self.flags
-        # "override" accepts another kind of clock. But a cooldown that was started after it, and
-        # before this update, was still measured on the old clock.
-        is_unexpected = ~flags.just_overridden | flags.just_steered
-        changed = (self.clock.kind != clock.kind) & clock.has_updated & is_unexpected
-        return self._replace(clock=clock).with_flags(clock_changed=flags.clock_changed | changed)
+    def with_tokens_checked(self) -> "Run":
+        """Flag an update that has no count of tokens. The second in a row is a fault."""
+        if self.clock.kind == BY_STEPS:
+            return self
+        is_missed = ~self.clock.has_consumed
+        run = self.with_fault(is_missed & self.flags.just_missed_consume, Fault.NO_TOKENS)
+        missed_consume = self.flags.missed_consume | is_missed
+        return run.with_flags(missed_consume=missed_consume, just_missed_consume=is_missed)
 
     def after_update(self, external: Mapping[str, Schedule]) -> "Run":
         """Compute the values that an update applies, and move the clock past it."""
@@ -253,14 +260,13 @@ class Run(NamedTuple):
         arguments = {}
         for name, old in self.arguments.items():
             # The helpers cannot call a plain function, so record its cooldown's start value.
-            argument = upcoming[name] if holds_function(old.configured) else old
+            argument = old
+            if holds_function(old.configured):
+                argument = old._replace(
+                    cooldown=select(old.replaced, old.cooldown, upcoming[name].cooldown)
+                )
             arguments[name] = argument._replace(value=upcoming[name].value / divisor)
-        clock = self.clock.after_update(span)
-        flags = self.flags._replace(
-            missed_consume=self.flags.missed_consume | ~self.clock.has_consumed,
-            just_overridden=NO,
-            just_steered=NO,
-        )
+        flags = self.flags._replace(just_overridden=NO, just_steered=NO, just_resumed=NOT_RESUMED)
 
         def external_value(name: str) -> jax.Array:
             if not is_rate(name):
@@ -269,8 +275,10 @@ class Run(NamedTuple):
             return call_schedule(external[name], stopped) * cooldown.fraction_left(position, tokens)
 
         external_values = {name: external_value(name) / divisor for name in external}
-        return Run(clock, flags, self.fault, arguments, external_values)
+        clock = self.clock.after_update(span)
+        return Run(clock, flags, self.fault, self.setup, arguments, external_values)
 
 
-def _select(condition: Array, if_true: _Tree, if_false: _Tree) -> _Tree:
+def select(condition: Array, if_true: _Tree, if_false: _Tree) -> _Tree:
+    """`jnp.where` for trees."""
     return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), if_true, if_false)

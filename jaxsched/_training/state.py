@@ -68,7 +68,7 @@ class ScheduledState(stored.StoredState):
     def __repr__(self) -> str:
         """The decoded state, or else its raw fields. It never raises, since users debug with it."""
         fields, reasons = self._asdict(), []
-        if _holds_numbers(self):
+        if _holds_numbers(self) and not _needs_other_processes(self):  # they may not be printing
             try:
                 fields = self.decode() | {"inner_state": self.inner_state}
             except Exception as error:
@@ -91,6 +91,11 @@ def _holds_numbers(state: ScheduledState) -> bool:
     leaves = jax.tree.leaves(state._replace(inner_state=None))
     are_arrays = all(isinstance(leaf, np.ndarray | np.generic | jax.Array) for leaf in leaves)
     return bool(leaves) and are_arrays and not is_traced(leaves)
+
+
+def _needs_other_processes(state: ScheduledState) -> bool:
+    arrays = jax.tree.leaves(state._replace(inner_state=None))
+    return any(isinstance(x, jax.Array) and stored.needs_other_processes(x) for x in arrays)
 
 
 def _safe_repr(value: object) -> str:

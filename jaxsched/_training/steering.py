@@ -1,7 +1,9 @@
 """Steering a run whatever its schedules are: counting tokens, cooling down, setting the clock."""
 
+import functools
+import operator
 import warnings
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 
 import jax.numpy as jnp
 import numpy as np
@@ -30,11 +32,13 @@ from jaxsched._training.clocks import (
     YES,
     Clock,
     Tokens,
+    check_precision,
     is_valid_count,
 )
 from jaxsched._training.cooldowns import CooldownState
+from jaxsched._training.faults import Fault
 from jaxsched._training.groups import State, chosen_groups, groups_in, map_groups, with_runs
-from jaxsched._training.run import RATE, Fault, Run, Status
+from jaxsched._training.run import RATE, Run, ScheduledArgument, Status, select
 
 _MOST_STEPS = 2**32 - 1
 
@@ -48,11 +52,13 @@ def consume(opt_state: State, tokens: Number) -> State:
     One call may carry 2**53 tokens, or what a traced dtype holds, and the whole run 2**64 - 1. The
     tokens of a rejected update (`apply_if_finite`) count toward the next accepted one. A traced
     count that is negative, fractional or not finite is a warning when the state is next read
-    outside `jit`. On a token clock, so is an update without `consume`.
+    outside `jit`. On a token clock, so is an update without `consume`, and the second in a row
+    without a valid count makes the rate NaN.
 
     Args:
         opt_state: any state with `scheduled` in it.
-        tokens: a whole number, which may be traced. Across devices, give their sum.
+        tokens: a whole number, which may be traced, but not as a 16-bit float. Across devices, give
+            their sum.
     """
     count, is_valid = Tokens.checked(tokens, "consume: tokens"), is_valid_count(tokens)
     for state in groups_in(opt_state, "consume").values():
@@ -67,7 +73,10 @@ def consume(opt_state: State, tokens: Number) -> State:
 def _with_pending_tokens(status: Status, count: Tokens, is_valid: Array) -> Status:
     clock, flags = status.clock, status.flags
     return status._replace(
-        clock=clock._replace(pending_tokens=clock.pending_tokens.plus(count), has_consumed=YES),
+        clock=clock._replace(
+            pending_tokens=clock.pending_tokens.plus(count),
+            has_consumed=clock.has_consumed | is_valid,
+        ),
         flags=flags._replace(invalid_count=flags.invalid_count | ~is_valid),
     )
 
@@ -83,7 +92,8 @@ def _check_no_overflow(clock: Clock, count: Tokens) -> None:
 def cool_down(
     opt_state: State,
     *,
-    steps: Number,
+    steps: Number | None = None,
+    tokens: Number | None = None,
     end_value: Number | str | Share = 0,
     curve: Curve = "linear",
     group: Hashable | None = None,
@@ -93,14 +103,19 @@ def cool_down(
     It starts with the next update. It works inside `jit`, and for any schedule it neither retraces
     the step nor changes the checkpoint's layout.
 
+    Repeating the call that began the cooldown in force changes nothing, so a requeued job may make
+    it at every start. With other arguments, a second cooldown starts from where the first has got
+    to. Only `resume` with "override", or a new schedule from `reschedule`, ends a cooldown.
+
     It applies to `learning_rate` and to scheduled arguments named `*_learning_rate` or `*_lr`. One
-    that the state does not hold falls in proportion to the main rate. A second cooldown starts from
-    where the first has got to. A cooldown stays where it is on the clock, and `set_progress` warns
-    if it goes back before it. Under `DecayByTokens`, `in_force` shows it in the schedule's steps.
+    that the state does not hold falls in proportion to the main rate. A cooldown stays where it is
+    on the clock, and `set_progress` warns if it goes back before it. Under `DecayByTokens`,
+    `in_force` shows it in the schedule's steps.
 
     Args:
         opt_state: any state with `scheduled` in it.
-        steps: its length: updates on the step clock, and tokens on the others.
+        steps: its length in updates, on the step clock.
+        tokens: its length in tokens, on the other clocks.
         end_value: the rate from then on, or a share of where each rate stands, such as `"10%"`.
         curve: "linear", "cosine", "one_minus_sqrt" or "geometric".
         group: the label of one group; by default all.
@@ -110,47 +125,100 @@ def cool_down(
     >>> js.in_force(js.cool_down(opt_state, steps=100, end_value="10%"))
     {'learning_rate': Cooldown(Constant(0.5), start_step=0, steps=100, end_value=0.05)}
     """
-    requested = _requested_cooldown(steps, end_value, curve)
-    runs = {}
+    if (steps is None) == (tokens is None):
+        raise TypeError(
+            "cool_down: give its length once: as steps= on the step clock, or as tokens= on a"
+            " clock that counts tokens."
+        )
+    unit, length = ("steps", steps) if tokens is None else ("tokens", tokens)
+    requested = _requested_cooldown(unit, length, end_value, curve)
+    runs, has_rates = {}, False
     for label, state in chosen_groups(opt_state, group, "cool_down").items():
-        runs[label] = _cooled_down(stored.decode(state), requested)
-        for name, argument in runs[label].arguments.items():
-            _check_ends(name, argument.cooldown, curve)
+        run = stored.decode(state)
+        if not (rates := _rates_in(run)):
+            continue
+        has_rates = True
+        run = _with_unit_checked(run, unit, has_rate=functools.reduce(operator.or_, rates.values()))
+        starts = {k: is_rate & ~_is_repeated(requested, run, k) for k, is_rate in rates.items()}
+        cooled = _cooled_down(run, requested, starts)
+        if is_traced(starts):
+            runs[label] = select(functools.reduce(operator.or_, starts.values()), cooled, run)
+        elif any(starts.values()):
+            runs[label] = cooled
+            for name in filter(starts.get, starts):
+                _check_ends(name, cooled.arguments[name].cooldown, curve)
+    if not has_rates:
+        raise ValueError(
+            "cool_down: no learning rate is scheduled here, only other values such as the decay of"
+            " an EMA. Pass the optimizer's state, or change them with reschedule."
+        )
     return with_runs(opt_state, runs)
 
 
+def _rates_in(run: Run) -> dict[str, Array]:
+    """The arguments that may be learning rates, each with whether it is. Only a trace has doubt."""
+    rates = {name: YES for name, argument in run.arguments.items() if argument.cooldown}
+    rates[RATE] = ~run.setup.is_not_a_rate
+    return {name: is_rate for name, is_rate in rates.items() if is_traced(is_rate) or is_rate}
+
+
+def _with_unit_checked(run: Run, unit: str, has_rate: Array) -> Run:
+    """Refuse a length in the wrong unit. A traced run's clock is not known, so it gets a fault."""
+    counts_steps = run.clock.kind == BY_STEPS
+    is_wrong = has_rate & (counts_steps != (unit == "steps"))
+    if is_traced(is_wrong):
+        return run.with_fault(
+            is_wrong, Fault.NEEDS_TOKENS if unit == "steps" else Fault.NEEDS_STEPS
+        )
+    if is_wrong:
+        right = "steps" if counts_steps else "tokens"
+        raise ValueError(
+            f"cool_down: this run's clock counts {right}, so give the length as {right}=, and not"
+            f" as {unit}=."
+        )
+    return run
+
+
+def _is_repeated(requested: CooldownState, run: Run, name: str) -> Array:
+    """Whether the argument is in a cooldown that the same call began."""
+    argument = run.arguments[name]
+    earlier = argument.cooldown or CooldownState()
+    has_begun = earlier.timing(run.position(), run.clock.tokens).applies
+    return has_begun & ~argument.has_planned_cooldown & requested.repeats(earlier)
+
+
 def _requested_cooldown(
-    steps: Number, end_value: Number | str | Share, curve: Curve
+    unit: str, length: Number | None, end_value: Number | str | Share, curve: Curve
 ) -> CooldownState:
     """Check `cool_down`'s arguments as a schedule's fields are checked. The start is not set."""
     kinds = {
-        "steps": Steps(positive=True),
+        unit: Steps(positive=True),
         "end_value": Shareable(Real(), "the present rate"),
         "curve": fields_of(Cooldown)["curve"].kind,
     }
-    length, end, curve_code = (
+    position, end, curve_code = (
         kind.encode(kind.accept_as(name, given, "cool_down"))
-        for (name, kind), given in zip(kinds.items(), (steps, end_value, curve), strict=True)
+        for (name, kind), given in zip(kinds.items(), (length, end_value, curve), strict=True)
     )
     return CooldownState(
         active=YES,
-        length=length,
+        length=position,
         curve=curve_code,
         end_value=end.fraction if end.is_share else end.number,
         end_is_share=end.is_share == 1,
     )
 
 
-def _cooled_down(run: Run, requested: CooldownState) -> Run:
-    """The run with the requested cooldown on every learning rate, from the next update on."""
+def _cooled_down(run: Run, requested: CooldownState, starts: Mapping[str, Array]) -> Run:
+    """The run with the requested cooldown, from the next update on, where `starts` says so."""
     cooldown = requested._replace(
         start=run.position(),
         in_tokens=run.clock.kind == DECAY_BY_TOKENS,
         start_tokens=run.clock.tokens,
     )
-    cooled = {}
+    cooled: dict[str, ScheduledArgument] = {}
     for name, upcoming in run.upcoming().items():
-        if upcoming.cooldown is None:
+        if upcoming.cooldown is None or not (is_traced(starts.get(name)) or starts.get(name)):
             continue
         argument = run.arguments[name]
         # A plain function gives NaN here, so it starts from the rate that was last applied.
@@ -159,6 +227,8 @@ def _cooled_down(run: Run, requested: CooldownState) -> Run:
         )
         own_cooldown = cooldown.taking_over_from(upcoming.cooldown, rate)
         cooled[name] = argument._replace(cooldown=own_cooldown)
+        if is_traced(starts[name]):
+            cooled[name] = select(starts[name], cooled[name], argument)
     return run.steered(cooled)
 
 
@@ -224,7 +294,8 @@ def set_progress(
             run = run.with_flags(just_overridden=YES)
             run = run.with_fault(~is_valid_count(steps), Fault.BAD_STEPS)
         if tokens is not None:
-            run = run.with_flags(missed_consume=NO, invalid_count=~is_valid_count(tokens))
+            run = run.with_flags(missed_consume=NO, just_missed_consume=NO)
+            run = run.with_flags(invalid_count=~is_valid_count(tokens))
         if not is_traced(run) and _is_before_its_cooldown(run):
             warnings.warn(
                 "set_progress: the clock is now before the run's cooldown, which will come again"
@@ -243,6 +314,7 @@ def _is_before_its_cooldown(run: Run) -> bool:
 def _checked_steps(steps: Number) -> Array:
     if not is_real(steps) or np.ndim(steps):
         raise TypeError(f"set_progress: steps={brief(steps)} is not a single number: give a count.")
+    check_precision(steps, "set_progress: steps")
     if is_traced(steps):
         return jnp.asarray(steps).astype(np.uint32)
     number = np.asarray(steps).item()

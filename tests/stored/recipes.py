@@ -139,11 +139,15 @@ def record(folder):
     if hasattr(js, "study"):  # since format 2
         study(folder / "study")
         (folder / "study" / "rows-2-3.npz").unlink()
+    record_runs(folder)
 
+
+def record_runs(folder, names=RUNS):
+    """Only the optimizer's states, for a release that changes nothing else."""
     continued = {}
     with ocp.StandardCheckpointer() as checkpointer:
-        for name, (_, replacement) in RUNS.items():
-            optimizer = optimizer_of(name)
+        for name in names:
+            optimizer, (_, replacement) = optimizer_of(name), RUNS[name]
             params, opt_state, _ = advance(optimizer, PARAMS, optimizer.init(PARAMS), 3)
             if replacement == "cool":
                 opt_state = js.cool_down(opt_state, steps=4, end_value="50%", curve="cosine")

@@ -20,6 +20,8 @@ from tests.training import job
 
 FORMATS = Path(__file__).parents[1] / "data" / "formats"
 RELEASES = [folder for folder in sorted(FORMATS.iterdir()) if folder.name.isdigit()]
+# Optimizer states of format 2 with the header's spare words in use, as since 0.2.0.
+CHECKSUMMED = FORMATS / "2-checksummed"
 every_release = pytest.mark.parametrize("release", RELEASES, ids=lambda folder: folder.name)
 
 
@@ -35,7 +37,11 @@ def test_shares():
 
 @pytest.mark.parametrize(
     ("release", "name"),
-    [(folder, file.stem) for folder in RELEASES for file in sorted(folder.glob("*.msgpack"))],
+    [
+        (folder, file.stem)
+        for folder in (*RELEASES, CHECKSUMMED)
+        for file in sorted(folder.glob("*.msgpack"))
+    ],
 )
 def test_runs_continue_at_the_same_rates(release, name):
     optimizer, (arguments, _) = recipes.optimizer_of(name), recipes.RUNS[name]
@@ -45,21 +51,35 @@ def test_runs_continue_at_the_same_rates(release, name):
         path, start = release / f"{name}.{suffix}", (recipes.PARAMS, optimizer.init(recipes.PARAMS))
         state = job.restore(job.template(start, path), path)
         assert js.progress(state) == (4, 12 * 10**9)
-        params, _, rates = advance(jax.device_get(state))
-        np.testing.assert_allclose(rates, expected["rates"], rtol=2e-7)
-        np.testing.assert_allclose(params, expected["params"], rtol=1e-5)
-        js.resume(state, **{k: v for k, v in arguments.items() if k != "clock"})
+        resumed = js.resume(state, **{k: v for k, v in arguments.items() if k != "clock"})
+        for start in (state, resumed):
+            params, later, rates = advance(jax.device_get(start))
+            np.testing.assert_allclose(rates, expected["rates"], rtol=2e-7)
+            np.testing.assert_allclose(params, expected["params"], rtol=1e-5)
+            assert js.progress(later) == (10, 30 * 10**9)
+
+
+def saved_and_encoded_again(folder, name):
+    saved = serialization.msgpack_restore((folder / f"{name}.msgpack").read_bytes())["1"]
+    _, state = pickle.loads((folder / f"{name}.pickle").read_bytes())
+    again = serialization.to_state_dict(stored.encode(stored.decode(state), like=state))
+    return saved, jax.tree.map(np.array, again)
+
+
+@pytest.mark.parametrize("name", [file.stem for file in sorted(CHECKSUMMED.glob("*.msgpack"))])
+def test_decoding_and_encoding_changes_no_bit(name):
+    chex.assert_trees_all_equal(*saved_and_encoded_again(CHECKSUMMED, name), strict=True)
 
 
 @pytest.mark.parametrize("name", recipes.RUNS)
-def test_decoding_and_encoding_changes_no_bit(name):
-    saved = serialization.msgpack_restore((FORMATS / "2" / f"{name}.msgpack").read_bytes())["1"]
-    _, state = pickle.loads((FORMATS / "2" / f"{name}.pickle").read_bytes())
-    again = serialization.to_state_dict(stored.encode(stored.decode(state), like=state))
-    chex.assert_trees_all_equal(jax.device_get(again), saved, strict=True)
+def test_encoding_an_older_state_adds_only_its_checksums(name):
+    saved, again = saved_and_encoded_again(FORMATS / "2", name)
+    assert again["counters"][[2, 3, 3], [5, 5, 27]].all()
+    again["counters"][[2, 3, 3], [5, 5, 27]] = 0
+    chex.assert_trees_all_equal(saved, again, strict=True)
 
 
-@every_release
+@pytest.mark.parametrize("release", [*RELEASES, CHECKSUMMED], ids=lambda folder: folder.name)
 def test_a_run_under_nnx(release):
     model, optimizer = recipes.nnx_run()
     with ocp.StandardCheckpointer() as checkpointer:

@@ -48,7 +48,7 @@ class WithNNX:
         nnx.update((self.model, self.optimizer), tree)
 
     def change(self, helper, *args, **kwargs):
-        nnx.update(self.opt_state, nnx.state(helper(self.opt_state, *args, **kwargs)))
+        helper(self.optimizer, *args, **kwargs)
 
 
 class WithTrainState:
@@ -70,16 +70,12 @@ class WithTrainState:
 
 
 def train(run, folder, die_after=None):
-    def end():
-        rate = js.in_force(run.opt_state, "adamw")["learning_rate"]
-        return rate.start_step + rate.steps if isinstance(rate, js.Cooldown) else RATE.total_steps
-
     with ocp.CheckpointManager(folder) as checkpoints:
         if checkpoints.latest_step():
             run.load(checkpoints.restore(None, args=ocp.args.StandardRestore(run.tree)))
             run.change(js.resume, CONFIG)
-        while (done := js.progress(run.opt_state).steps) < end():
-            if done == 3:
+        while js.remaining(run.opt_state):
+            if (done := js.progress(run.opt_state).steps) >= 3:  # only the first call counts
                 run.change(js.cool_down, steps=5, end_value="10%", curve="cosine")
             run.step()
             if done + 1 == die_after:

@@ -37,3 +37,25 @@ def run(optimizer, count, state=None, tokens=None):
         updates, state = update(optimizer, state) if tokens is None else consume_and_update(state)
         rates.append(-float(np.ravel(updates["bias"])[0]))
     return rates, state
+
+
+def averaged(*states):
+    return jax.tree.map(lambda *leaves: np.mean(leaves, 0).astype(leaves[0].dtype), *states)
+
+
+def placed(state, placement):
+    """The state as a trainer's rule places it, such as "explicit rows" or "host memory"."""
+    if placement == "default":
+        return state
+    axes = jax.sharding.AxisType
+    axis_type = axes.Explicit if "explicit" in placement else axes.Auto
+    mesh = jax.make_mesh((jax.device_count(),), ("data",), (axis_type,))
+
+    def place(leaf):
+        spec = [None] * np.ndim(leaf)
+        if spec and np.shape(leaf)[axis := -1 if "columns" in placement else 0] % mesh.size == 0:
+            spec[axis] = "data"
+        memory = "pinned_host" if "host" in placement else "device"
+        return jax.device_put(leaf, jax.NamedSharding(mesh, jax.P(*spec), memory_kind=memory))
+
+    return jax.tree.map(place, state)

@@ -57,7 +57,7 @@ def test_policies(saved, change, line):
 
     with pytest.raises(ValueError, match=line):
         js.resume(state, given)
-    assert js.resume(state, saved) is state
+    assert js.resume(state, saved).decode() == state.decode()
     assert_continues_with(saved, js.resume(state, given, policy="checkpoint"))
     assert_continues_with(given, overridden(state, given))
     assert_continues_with(given, state)
@@ -91,8 +91,9 @@ def test_a_restart_during_a_cooldown(cooling):
     assert run(sgd(STABLE), 2, overridden(state, STABLE))[0] == [1, 1]
     assert run(sgd(other), 2, js.resume(state, other, policy="checkpoint"))[0] == [0.75, 0.5]
 
-    rates, state = run(sgd(other), 2, state)  # a checkpoint never wins unasked
-    assert rates == [2, 2]
+    rates, state = run(sgd(other), 2, state)  # unasked, only a cooldown wins
+    assert rates == ([0.75, 0.5] if type(cooling) is js.Cooldown else [2, 2])
+    state = overridden(state, other)
     assert run(sgd(other), 1, js.reschedule(state, js.Constant(2.015625)))[0] == [2.015625]
 
 
@@ -111,7 +112,12 @@ def test_resuming_into_another_class():
 def test_the_token_budget_comes_from_the_argument():
     _, state = run(sgd(LINEAR, clock=js.DecayByTokens(total_tokens=40)), 1, tokens=20)
     longer = sgd(LINEAR, clock=js.DecayByTokens(total_tokens=80))
-    assert run(longer, 1, js.resume(state, LINEAR, policy="checkpoint"))[0] == [0.75]
+    rates, later = run(longer, 1, js.resume(state, LINEAR, policy="checkpoint"), tokens=1)
+    assert rates == [0.75]
+    with pytest.warns(UserWarning, match="another budget"):
+        js.learning_rate(later)
+    for accepted in (state, js.resume(state, LINEAR, policy="override")):
+        assert js.learning_rate(run(longer, 1, accepted, tokens=1)[1]) == 0.75
 
 
 @pytest.mark.parametrize("placement", ["default", "one device", "auto mesh", "explicit mesh"])

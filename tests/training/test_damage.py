@@ -9,7 +9,7 @@ import pytest
 from jax.flatten_util import ravel_pytree
 
 import jaxsched as js
-from tests.training.runs import LINEAR, ONES, PARAMS, run, sgd
+from tests.training.runs import LINEAR, ONES, PARAMS, averaged, run, sgd
 
 COSINE = js.WarmupCosine(peak_value=3e-4, warmup_steps=1, total_steps=131_070)
 B2 = js.Constant(0.999)
@@ -76,6 +76,39 @@ def test_other_damage_stops_the_run_and_is_named(damage, name):
         for damaged in (state, later):
             with pytest.raises(ValueError, match=f"damaged.*{name}"):
                 use(damaged)
+
+
+def test_averaged_checkpoints_stop_the_run_and_are_named():
+    optimizer = sgd(COSINE.replace(total_steps=1e10), clock="tokens")
+    early = js.set_progress(optimizer.init(PARAMS), steps=2, tokens=4e9)
+    late = js.set_progress(early, steps=4, tokens=5e9)
+    for other in (late, js.cool_down(early, tokens=10), js.consume(early, 2)):
+        rates, later = run(optimizer, 2, averaged(early, other), tokens=1)
+        assert np.isnan(rates).all()
+        for damaged in (averaged(early, other), later):
+            with pytest.raises(ValueError, match=r"damaged.*average"):
+                js.progress(damaged)
+    assert js.progress(averaged(late, late, late)) == (4, 5e9)
+
+
+def test_a_change_to_any_one_word_is_named():
+    state = jax.device_get(cooled())
+
+    def altered(at):
+        words = state.counters.copy()
+        words[at] ^= 2
+        return state._replace(counters=words)
+
+    for at in np.ndindex(state.counters.shape):
+        with pytest.raises(ValueError, match="damaged"):
+            js.progress(altered(at))
+    steps = altered((1, 2))  # neither an update nor a traced helper covers it up
+    for later in (
+        run(sgd(COSINE), 1, steps, tokens=1)[1],
+        jax.jit(lambda state: js.set_progress(state, tokens=1))(steps),
+    ):
+        with pytest.raises(ValueError, match="damaged"):
+            js.progress(later)
 
 
 def test_averaged_integers_are_refused_while_tracing():

@@ -14,10 +14,11 @@ def test_a_state_that_has_had_no_update_may_go_on_any_clock():
     assert state.decode()["warnings"] == []
 
 
-def test_repeating_an_ignored_cooldown_ends_the_warning():
-    _, state = run(sgd(LINEAR), 1, js.cool_down(sgd(STABLE).init(PARAMS), steps=5))
+def test_repeating_an_ignored_replacement_ends_the_warning():
+    longer = LINEAR.replace(total_steps=1000)
+    _, state = run(sgd(longer), 1, js.reschedule(sgd(STABLE).init(PARAMS), LINEAR))
     assert state.decode()["warnings"] == ["steering_ignored"]
-    assert js.cool_down(state, steps=5).decode()["warnings"] == []
+    assert js.reschedule(state, STABLE).decode()["warnings"] == []
 
 
 def test_setting_the_tokens_makes_up_for_a_missed_consume():

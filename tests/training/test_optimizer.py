@@ -1,8 +1,11 @@
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
+import orbax.checkpoint as ocp
 import pytest
 
 import jaxsched as js
@@ -38,6 +41,18 @@ def train(optimizer, params=PARAMS):
 def test_gives_the_updates_of_the_plain_optimizer(factory, kwargs):
     ours, _ = train(js.scheduled(factory, COSINE, **kwargs))
     chex.assert_trees_all_close(ours, train(factory(COSINE, **kwargs))[0], rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("factory", "names"),
+    [(optax.adamw, ["b1", "b2", "eps", "weight_decay"]), (optax.sgd, ["momentum"])],
+)
+def test_any_argument_may_be_an_optax_schedule(factory, names):
+    functions = dict.fromkeys(names, optax.linear_schedule(0.5, 0.9, 5))
+    ours, state = train(js.scheduled(factory, COSINE, **functions))
+    peer = optax.inject_hyperparams(factory)(COSINE, **functions)
+    chex.assert_trees_all_close(ours, train(peer)[0], rtol=1e-6)
+    assert js.hyperparameters(state)[names[0]] == pytest.approx(0.9)
 
 
 def test_a_scheduled_b1_runs_on_the_same_clock():
@@ -179,40 +194,60 @@ def test_flax_train_state():
     assert js.learning_rate(step(step(state)).opt_state) == 0.75
 
 
-def test_nnx_optimizer():
+def nnx_run(optimizer):
     model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
-    optimizer = nnx.Optimizer(model, sgd(LINEAR, clock="tokens"), wrt=nnx.Param)
+    return model, nnx.Optimizer(model, optimizer, wrt=nnx.Param)
+
+
+def test_the_state_of_an_nnx_optimizer_is_copied_like_any_other():
+    _, optimizer = nnx_run(sgd(LINEAR))
+    moved = js.set_progress(optimizer.opt_state, steps=2)
+    assert (js.progress(optimizer).steps, js.progress(moved).steps) == (0, 2)
+    nnx.update(optimizer.opt_state, nnx.state(moved))
+    assert js.progress(optimizer).steps == 2
+    optimizer.opt_state = js.set_progress(moved, steps=3)
+    assert js.progress(optimizer).steps == 3
+
+
+@pytest.mark.parametrize("mode", ["graph", "tree", "no graph updates", "cached"])
+def test_helpers_change_an_nnx_optimizer_in_place(mode):
+    model, optimizer = nnx_run(optax.chain(optax.clip(9), sgd(LINEAR, clock="tokens")))
+    options = {"tree": {"graph": False}, "no graph updates": {"graph_updates": False}}
     traces = []
 
-    @nnx.jit
+    @nnx.jit(**options.get(mode, {}))
     def step(model, optimizer):
         traces.append(1)
-        optimizer.opt_state = js.consume(optimizer.opt_state, 1)
+        assert js.consume(optimizer, 1) is optimizer
         optimizer.update(model, jax.tree.map(jnp.ones_like, nnx.state(model)))
-        return js.learning_rate(optimizer.opt_state)
+        return js.learning_rate(optimizer)
 
-    assert [step(model, optimizer) for _ in range(2)] == [1, 0.75]
-    optimizer.opt_state = js.reschedule(
-        optimizer.opt_state, LINEAR.replace(end_value=0.5, peak_value=0.5)
-    )
-    assert [step(model, optimizer) for _ in range(2)] == [0.5, 0.5]
-    assert (js.learning_rate(optimizer), js.progress(optimizer.opt_state)) == (0.5, (4, 4))
-    assert (model.bias[0], len(traces)) == (-2.75, 1)
+    bind = nnx.cached_partial if mode == "cached" else functools.partial
+    bound = bind(step, model, optimizer)
+    assert js.resume(optimizer, LINEAR) is optimizer
+    assert [bound() for _ in range(2)] == [1, 0.75]
+    js.reschedule({"held": optimizer}, LINEAR.replace(peak_value=0.5, end_value=0.5))
+    assert bound() == 0.5
+    js.cool_down(optimizer, tokens=2)
+    assert [bound() for _ in range(2)] == [0.5, 0.25]
+    assert (model.bias[0], js.progress(optimizer), len(traces)) == (-3, (5, 5), 1)
+    js.reschedule(optimizer, js.Constant(0))  # another class
+    assert bind(step, model, optimizer)() == 0
 
 
-@pytest.mark.parametrize("graph", [True, False])
-def test_nnx_update_reaches_the_optimizer_in_every_mode(graph):
-    model = nnx.Linear(2, 2, rngs=nnx.Rngs(0))
-    optimizer = nnx.Optimizer(model, sgd(LINEAR, clock="tokens"), wrt=nnx.Param)
-
-    @nnx.jit(graph=graph)
-    def step(model, optimizer):
-        nnx.update(optimizer.opt_state, nnx.state(js.consume(optimizer.opt_state, 1)))
-        optimizer.update(model, jax.tree.map(jnp.ones_like, nnx.state(model)))
-
+def test_an_nnx_optimizer_is_restored_in_place(tmp_path):
+    _, saved = nnx_run(sgd(LINEAR))
+    js.reschedule(saved, js.Constant(1))
+    model, optimizer = nnx_run(sgd(LINEAR))
+    with ocp.StandardCheckpointer() as checkpointer:
+        checkpointer.save(path := tmp_path / "saved", nnx.state(saved))
+        checkpointer.wait_until_finished()
+        assert js.template(optimizer, checkpointer.metadata(path)) is optimizer
+        nnx.update(optimizer, checkpointer.restore(path, nnx.state(optimizer)))
+    js.resume(optimizer, LINEAR)
     for _ in range(2):
-        step(model, optimizer)
-    assert (model.bias[0], js.progress(optimizer)) == (-1.75, (2, 2))
+        optimizer.update(model, nnx.state(model))
+    assert js.learning_rate(optimizer) == 1
 
 
 @pytest.mark.parametrize(

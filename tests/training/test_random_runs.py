@@ -1,5 +1,6 @@
 """Random histories of a run, against a model of the documented rules that shares no code."""
 
+import collections
 import functools
 import random
 
@@ -12,6 +13,7 @@ import pytest
 import jaxsched as js
 from tests.catalogue import reference
 from tests.training import job
+from tests.training.runs import averaged, placed
 
 pytestmark = pytest.mark.filterwarnings(
     "ignore:(resume|reschedule|cool_down|set_progress|A reschedule):UserWarning"
@@ -22,37 +24,58 @@ CONFIGS = [
     js.WarmupLinear(peak_value=0.3, total_steps=131_070),
     js.WarmupCosine(peak_value=0.7, total_steps=150, end_value=0.1),
 ]
+Cooling = collections.namedtuple("Cooling", ["start", "begin", "call"])
 
 
 class Model:
     def __init__(self, clock):
         self.clock, self.steps, self.tokens, self.pending = clock, 0, 0, 0
-        self.configure(CONFIGS[0])
+        self.override(CONFIGS[0])
 
-    def configure(self, schedule):
-        self.configured = schedule
-        self.follow(schedule)
+    def override(self, schedule):
+        self.configured, self.replacement, self.cooldown = schedule, None, None
 
-    def follow(self, schedule):
-        self.rate = self.uncooled = functools.partial(reference.value, js.to_config(schedule))
+    def reschedule(self, schedule):
+        if schedule != self.replacement:
+            self.replacement, self.cooldown = schedule, None
+
+    def keep_the_checkpoint(self, schedule):
+        self.configured, self.replacement = schedule, self.uncooled
+
+    @property
+    def uncooled(self):
+        return self.configured if self.replacement is None else self.replacement
 
     @property
     def now(self):
         return self.steps if self.clock == "steps" else self.tokens
 
-    def cool_down(self, steps, share, curve):
-        start, begin, uncooled = self.now, self.rate(self.now), self.uncooled
+    @property
+    def is_cooling(self):
+        return self.cooldown is not None and self.now >= self.cooldown.start
 
-        def rate(at):
-            cooled = reference.along(curve, begin, share * begin, max(at - start, 0), steps)
-            return uncooled(at) if at < start else cooled
+    def rate(self):
+        if not self.is_cooling:
+            return reference.value(js.to_config(self.uncooled), self.now)
+        start, begin, (length, share, curve) = self.cooldown
+        return reference.along(curve, begin, share * begin, self.now - start, length)
 
-        self.rate = rate
+    def remaining(self):
+        cooldown = self.cooldown
+        end = cooldown.start + cooldown.call[0] if cooldown else self.uncooled.total_steps
+        return max(end - self.now, 0)
+
+    def cool_down(self, *call):
+        if not (self.is_cooling and call == self.cooldown.call):
+            self.cooldown = Cooling(self.now, self.rate(), call)
 
     def update(self, configured):
         if configured != self.configured:
-            self.configure(configured)
-        rate = self.rate(self.now)
+            # A replacement goes on beneath a cooldown, unless the configured class has changed.
+            if self.cooldown is None or type(configured) is not type(self.configured):
+                self.replacement = None
+            self.configured = configured
+        rate = self.rate()
         self.steps, self.tokens, self.pending = self.steps + 1, self.tokens + self.pending, 0
         return rate
 
@@ -72,49 +95,76 @@ def saved_and_restored(state, target, form, path):
         return checkpointer.restore(path, js.template(target, checkpointer.metadata(path)))
 
 
-@pytest.mark.parametrize("clock", ["steps", "tokens"])
-@pytest.mark.parametrize("seed", range(3))
-def test_a_random_history(seed, clock, tmp_path):
+ACTIONS = ["reschedule", "cool", "cool", "repeat", "move", "restart", "restart", "cast", "average"]
+
+
+@pytest.mark.parametrize(
+    ("seed", "clock", "placement"),
+    [
+        (0, "steps", "default"),
+        (1, "steps", "explicit columns"),
+        (2, "steps", "auto rows"),
+        (3, "tokens", "default"),
+        (4, "tokens", "explicit rows"),
+        (5, "tokens", "host memory"),
+    ],
+)
+def test_a_random_history(seed, clock, placement, tmp_path):
     rng, model, config = random.Random(seed), Model(clock), CONFIGS[0]
-    state = optimizer_and_step(config, clock)[0].init(0.0)
+    state = placed(optimizer_and_step(config, clock)[0].init(0.0), placement)
+    call, new = (5, 0.5, "linear"), CONFIGS[1]
     for turn in range(40):
-        action = rng.choice(["reschedule", "cool", "cool", "move", "restart", "cast", "nothing"])
-        if action == "reschedule":
+        action = rng.choice(ACTIONS)
+        if action == "repeat":  # the last call of either kind, as a requeued job makes it again
+            action = rng.choice(["reschedule", "cool", "cool"])
+        elif action == "reschedule":
             new = rng.choice(CONFIGS).replace(peak_value=rng.random())
-            state = js.reschedule(state, new)
-            model.follow(new)
         elif action == "cool":
-            steps, share = rng.randint(1, 30), rng.choice([0.1, 0.5])
             curve = rng.choice(["linear", "cosine", "one_minus_sqrt"])
-            state = js.cool_down(state, steps=steps, end_value=js.Share(share), curve=curve)
-            model.cool_down(steps, share, curve)
+            call = rng.randint(1, 30), rng.choice([0.1, 0.5]), curve
+
+        if action == "reschedule":
+            state = js.reschedule(state, new)
+            model.reschedule(new)
+        elif action == "cool":
+            length, share, curve = call
+            state = js.cool_down(state, **{clock: length}, end_value=js.Share(share), curve=curve)
+            model.cool_down(*call)
         elif action == "move":
             model.steps, model.tokens = rng.randint(0, 99), rng.randint(0, 99)
             state = js.set_progress(state, steps=model.steps, tokens=model.tokens)
         elif action == "cast":
             state = jax.tree.map(
                 lambda x: x.astype(jnp.bfloat16).astype(x.dtype) if x.dtype.kind == "f" else x,
-                state,
+                jax.device_get(state),
             )
+            state = placed(state, placement)
+        elif action == "average":
+            other = js.set_progress(state, steps=model.steps + 2, tokens=model.tokens)
+            with pytest.raises(ValueError, match="damaged"):
+                js.progress(averaged(state, other))
+            state = placed(averaged(state, state), placement)
         elif action == "restart":
             config = rng.choice([config, *CONFIGS])
-            target = optimizer_and_step(config, clock)[0].init(0.0)
+            target = placed(optimizer_and_step(config, clock)[0].init(0.0), placement)
             form = rng.choice([*job.FORMATS, "no ocdbt"])
-            state = saved_and_restored(state, target, form, tmp_path / str(turn))
-            policy = rng.choice([None, "checkpoint", "override", "match"])
+            state = placed(saved_and_restored(state, target, form, tmp_path / str(turn)), placement)
+            policy = rng.choice([None, None, "checkpoint", "override", "match"])
             if policy == "match" and config != model.configured:
                 with pytest.raises(ValueError, match="differs"):
                     js.resume(state, config)
             elif policy:
-                state, model.configured = js.resume(state, config, policy=policy), config
+                state = js.resume(state, config, policy=policy)
             if policy == "override":
-                model.follow(config)
-            if config != model.configured:  # so that the next action finds it settled
-                state = optimizer_and_step(config, clock)[1](js.consume(state, 0))[1]
-                model.update(config)
+                model.override(config)
+            elif policy == "checkpoint":
+                model.keep_the_checkpoint(config)
 
-        for _ in range(rng.randint(0, 2)):
+        # After a restart, at least one update, so that the next action finds the run settled.
+        for _ in range(rng.randint(action == "restart", 2)):
             model.pending += (count := rng.randint(0, 4))
             update, state = optimizer_and_step(config, clock)[1](js.consume(state, count))
             assert -update == pytest.approx(model.update(config), rel=1e-5, abs=1e-9), turn
+            state = placed(state, placement)
         assert js.progress(state) == (model.steps, model.tokens)
+        assert js.remaining(state) == model.remaining(), turn

@@ -54,7 +54,7 @@ def test_cool_down_inside_jit():
 @pytest.mark.parametrize("clock", ["tokens", js.DecayByTokens(total_tokens=10_000)])
 def test_on_a_token_clock_a_cooldown_is_in_tokens(clock):
     optimizer = sgd(STABLE, clock=clock)
-    state = js.cool_down(run(optimizer, 1, tokens=10)[1], steps=40)
+    state = js.cool_down(run(optimizer, 1, tokens=10)[1], tokens=40)
     assert run(optimizer, 5, state, tokens=10)[0] == pytest.approx([1, 0.75, 0.5, 0.25, 0])
 
 
@@ -109,13 +109,12 @@ def test_changing_only_the_second_rate_is_a_warning():
     assert js.in_force(both) == {"learning_rate": LINEAR, "adam_learning_rate": LINEAR}
 
 
-def test_a_cooldown_that_ends_for_only_one_rate_is_a_warning():
+def test_a_cooldown_goes_on_for_a_second_rate_that_has_changed():
     def optimizer(second):
         return js.scheduled(two_rates, STABLE, adam_learning_rate=second)
 
     _, state = run(optimizer(SLOW), 1, js.cool_down(optimizer(SLOW).init(PARAMS), steps=2))
-    with pytest.warns(UserWarning, match="had no effect on some value"):
-        js.learning_rate(run(optimizer(SLOW.replace(total_steps=101)), 1, state)[1])
+    assert run(optimizer(SLOW.replace(peak_value=9)), 2, state)[0] == [0.5, 0]
 
 
 @pytest.mark.parametrize("suffix", job.FORMATS)
@@ -138,7 +137,7 @@ def test_a_cooldown_in_tokens_outlasts_a_new_budget():
     def optimizer(budget):
         return sgd(SLOW, clock=js.DecayByTokens(total_tokens=budget))
 
-    state = js.cool_down(run(optimizer(1000), 5, tokens=100)[1], steps=200)
+    state = js.cool_down(run(optimizer(1000), 5, tokens=100)[1], tokens=200)
     assert run(optimizer(2000), 3, state, tokens=100)[0] == pytest.approx([0.5, 0.25, 0])
 
 
@@ -195,7 +194,7 @@ def test_decay_by_tokens_sees_through_wrappers_and_shares(schedule):
 
 def test_all_groups_at_once():
     _, state = run(grouped(), 2)
-    assert js.resume(state, GROUPS) is state
+    assert js.progress(js.resume(state, GROUPS)) == (2, 0)
     assert js.progress(js.set_progress(state, steps=7)) == (7, 0)
     cooling = js.cool_down(state, steps=2, end_value="50%")
     assert js.learning_rates(run(grouped(), 3, cooling)[1]) == {"slow": 0.5, "fast": 1}
@@ -225,11 +224,14 @@ def test_a_plain_restore_goes_on_cooling(suffix, tmp_path):
 
 def test_an_override_does_not_outlast_the_configuration():
     state = js.resume(sgd(js.Constant(0.1)).init(PARAMS), js.Constant(0.1), policy="override")
-    assert run(sgd(js.Constant(0.001)), 1, state)[0] == pytest.approx([0.001])
+    rates, state = run(sgd(js.Constant(0.001)), 1, state)
+    assert rates == pytest.approx([0.001])
+    with pytest.warns(UserWarning, match="an override had no effect"):
+        js.learning_rate(state)
 
 
 def test_a_change_that_a_new_configuration_would_swallow_is_a_warning():
-    state = js.cool_down(run(sgd(STABLE), 1)[1], steps=5)
+    state = js.reschedule(run(sgd(STABLE), 1)[1], STABLE.replace(total_steps=500))
     with pytest.warns(UserWarning, match="had no effect"):
         js.learning_rate(run(sgd(SLOW), 1, state)[1])
 
@@ -284,6 +286,10 @@ def test_an_end_above_the_present_rate_is_a_warning():
 @pytest.mark.parametrize(
     ("call", "message"),
     [
+        (lambda state: js.cool_down(state), "give its length once"),
+        (lambda state: js.cool_down(state, steps=5, tokens=5), "give its length once"),
+        (lambda state: js.cool_down(state, tokens=5), "give the length as steps="),
+        (lambda state: js.template(state, None), "fresh CheckpointManager"),
         (lambda state: js.cool_down(state, steps=0), "steps=0 is not positive"),
         (lambda state: js.cool_down(state, steps=-5), "steps=-5 is not positive"),
         (lambda state: js.cool_down(state, steps=5, curve="geometric"), "must be above 0"),

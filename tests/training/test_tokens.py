@@ -55,15 +55,59 @@ def test_micro_batches_are_summed():
     assert (rates[3], rates[7], js.progress(state)) == (1, 0.75, (2, 104))
 
 
-@pytest.mark.parametrize(
-    "tokens", [np.int8(100), np.uint32(2**32 - 1), np.float32(3 * 2**40), np.float16(512), 4e6]
-)
+@pytest.mark.parametrize("tokens", [np.int8(100), np.uint32(2**32 - 1), np.float32(3 * 2**40), 4e6])
 def test_counts_of_any_type_traced_or_not(tokens):
     for consume in (js.consume, jax.jit(js.consume)):
         before = sgd(LINEAR).init(PARAMS)
         after = consume(consume(before, tokens), tokens)
         assert js.progress(run(sgd(LINEAR), 1, after)[1]).tokens == 2 * int(tokens)
         assert js.progress(run(sgd(LINEAR), 1, before)[1]).tokens == 0
+
+
+@pytest.mark.parametrize("dtype", [jnp.bfloat16, jnp.float16])
+def test_a_count_in_16_bits_is_refused_unless_it_cannot_have_been_rounded(dtype):
+    state, mask = sgd(LINEAR).init(PARAMS), jnp.ones(4111, dtype)
+    for count in (js.consume, lambda s, n: js.set_progress(s, steps=n)):
+        for call in (count, jax.jit(count)):
+            with pytest.raises(TypeError, match=r"float16, which rounds.*dtype=int"):
+                call(state, mask.sum())
+    assert js.consume(state, mask[:200].sum()).decode()["pending_tokens"] == 200
+    assert js.consume(state, mask.sum(dtype=int)).decode()["pending_tokens"] == 4111
+
+
+@pytest.mark.parametrize("clock", ["tokens", js.DecayByTokens(total_tokens=100)])
+@pytest.mark.parametrize("tokens", [None, 0.25])
+def test_a_token_clock_that_stands_still_stops_the_run(clock, tokens):
+    optimizer = sgd(LINEAR, clock=clock)
+
+    def step(state, _):
+        state = state if tokens is None else js.consume(state, jnp.float32(tokens))
+        updates, state = optimizer.update(1.0, state)
+        return state, updates
+
+    state, updates = jax.lax.scan(step, optimizer.init(0.0), length=3)
+    np.testing.assert_array_equal(updates, [-1, np.nan, np.nan])
+    with pytest.raises(ValueError, match=r"two updates in a row.*consume"):
+        js.learning_rate(state)
+
+
+@pytest.mark.parametrize(
+    ("clock", "wrong", "right"),
+    [
+        ("tokens", "steps", "tokens"),
+        (js.DecayByTokens(total_tokens=100), "steps", "tokens"),
+        ("steps", "tokens", "steps"),
+    ],
+)
+def test_a_cooldown_in_the_wrong_unit(clock, wrong, right):
+    def cool(state):
+        return js.cool_down(state, **{wrong: 2000})
+
+    state = sgd(LINEAR, clock=clock).init(PARAMS)
+    with pytest.raises(ValueError, match=f"length as {right}="):
+        cool(state)
+    with pytest.raises(ValueError, match=f"length as {right}="):
+        js.learning_rate(jax.jit(cool)(state))
 
 
 def test_traced_int64_counts(x64):

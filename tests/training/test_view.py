@@ -16,7 +16,7 @@ def test_the_view_has_the_clock_and_all_that_is_in_force():
     )
     state = js.set_progress(optimizer.init(PARAMS), steps=3, tokens=2**33)
     state = js.reschedule(state, b1=js.Constant(0.901))
-    state = js.consume(js.cool_down(state, steps=500, end_value="10%", curve="cosine"), 7)
+    state = js.consume(js.cool_down(state, tokens=500, end_value="10%", curve="cosine"), 7)
     cooldown = {"start": 2**33, "length": 500, "curve": "cosine", "end_value": 0.1}
     assert state.decode() == {
         "clock": "DecayByTokens",

@@ -4,17 +4,21 @@ The rest of the package uses only the names below, which come from `codec` and `
 them, from the bottom up:
 
 - `integer_table`: named numbers in one uint32 array
+- `checksums`: how damage to the table shows
 - `header`: the table's first columns, with the clock, the warning flags and the format's number
 - `structure_texts`: the classes of the schedules as text, and blank schedules from that text
 - `layout`: the names and the order of the table's other columns
-- `state_fields`: the state as a pytree, and the placement of its arrays
+- `placement`: arrays that are sharded, or in host memory
+- `state_fields`: the state as a pytree
 - `format_2`: reading and writing today's format
 - `format_1`: upgrading the first format
 
-Checkpoints hold all of this, so a change to what is written needs a new format.
+Checkpoints hold all of this, so a change to what is written needs a new format, unless it only
+uses spare words of the header.
 """
 
 from jaxsched._training.stored.codec import (
+    DecodedForUpdate,
     change_status,
     configured_names,
     decode,
@@ -27,10 +31,13 @@ from jaxsched._training.stored.codec import (
     saved_structure,
 )
 from jaxsched._training.stored.format_1 import may_be_outdated, upgraded, upgraded_format_1_arrays
+from jaxsched._training.stored.placement import needs_other_processes
 from jaxsched._training.stored.restoring import after_restore, is_up_to_date, template
-from jaxsched._training.stored.state_fields import StoredState, unwrapped
+from jaxsched._training.stored.state_fields import AnyState, StoredState, unwrapped
 
 __all__ = [
+    "AnyState",
+    "DecodedForUpdate",
     "StoredState",
     "after_restore",
     "change_status",
@@ -43,6 +50,7 @@ __all__ = [
     "encode_new",
     "is_up_to_date",
     "may_be_outdated",
+    "needs_other_processes",
     "saved_names",
     "saved_structure",
     "template",

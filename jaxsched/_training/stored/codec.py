@@ -7,13 +7,15 @@ from typing import Generic
 
 import jax
 
-from jaxsched._core import Array, PyTree
+from jaxsched._core import Array, PyTree, is_traced
 from jaxsched._training.clocks import NO
-from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument, Status
-from jaxsched._training.stored import format_2, layout
+from jaxsched._training.faults import Fault
+from jaxsched._training.run import RATE, Run, ScheduledArgument, Status
+from jaxsched._training.stored import checksums, format_2, layout
 from jaxsched._training.stored.format_1 import is_format_1, upgraded
-from jaxsched._training.stored.header import Header, header_words, read_header
-from jaxsched._training.stored.integer_table import Table, with_header
+from jaxsched._training.stored.header import Header, header_cells, read_header
+from jaxsched._training.stored.integer_table import Table, with_cells
+from jaxsched._training.stored.placement import placed_like, whole
 from jaxsched._training.stored.state_fields import AnyState, StoredState, in_place_of
 from jaxsched._training.stored.structure_texts import (
     Structures,
@@ -71,19 +73,32 @@ def change_status(state: AnyState, change: Callable[..., Status], *operands: PyT
     `change` is compiled, so pass the same function each time.
     """
     state = upgraded(state)
-    table = jax.tree.map(lambda words: _change_status(change, words, operands), state.counters)
-    return state._replace(counters=table)
+
+    def changed(words: Array) -> jax.Array:
+        if isinstance(words, jax.Array) and not is_traced((words, operands)) and words.committed:
+            return _change_status_on(words.sharding)(change, words, operands)
+        new = _change_status_on(None)(change, words, operands)
+        return placed_like(words, new) if is_traced(new) else new
+
+    return state._replace(counters=jax.tree.map(changed, state.counters))
 
 
-@functools.partial(jax.jit, static_argnums=0)
 def _change_status(
-    change: Callable[..., Status], words: jax.Array, operands: tuple[PyTree, ...]
-) -> jax.Array:
+    change: Callable[..., Status], words: Array, operands: tuple[PyTree, ...]
+) -> Array:
+    words = whole(words)
     if words.ndim > 2:
         return jax.vmap(lambda one_table: _change_status(change, one_table, operands))(words)
-    header = read_header(format_2.checked_words(words))
+    header = read_header(format_2.checked_words(words), quickly=True)
     changed = header._replace(status=change(header.status, *operands))
-    return with_header(words, header_words(changed, in_table=header))
+    cells = header_cells(changed, in_table=header)
+    return with_cells(words, checksums.tracked(cells, words, only_if=checksums.has_checksum(words)))
+
+
+@functools.lru_cache(maxsize=16)
+def _change_status_on(sharding: jax.sharding.Sharding | None) -> Callable[..., jax.Array]:
+    """`_change_status`, compiled to leave its result in this place."""
+    return jax.jit(_change_status, static_argnums=0, out_shardings=sharding)
 
 
 # The update. It takes its schedules from the optimizer, as constants of the compiled step, and from
@@ -101,6 +116,8 @@ class DecodedForUpdate(Generic[AnyState]):
     # For each argument that is both saved and configured: whether it was saved with the schedule
     # that it is configured with now.
     is_unchanged: dict[str, Array]
+    is_replacement_readable: dict[str, Array]  # for the same arguments
+    has_same_arguments: Array  # whether the state was saved with the configured arguments
     _state: AnyState
     _header: Header
     _table: Table | None  # None if the run needs another layout than the state has
@@ -135,25 +152,29 @@ def decode_for_update(
     saved_layout = layout.layout_checksum(saved)
     same_names = header.names_checksum == layout.names_checksum(saved)
     same_layout = header.layout_checksum == saved_layout
-    is_unreadable = ~same_names & header.others_steered
 
-    arguments, is_unchanged = dict(configured), {}
+    arguments, is_unchanged, is_readable = dict(configured), {}, {}
     for name in sorted(configured.keys() & saved.keys()):
         fresh, argument = configured[name], layout.read_steering(table, name, saved[name])
         saved_checksum = table[layout.configuration_entry(name)]
         is_unchanged[name] = saved_checksum == layout.configuration_checksum(fresh.configured)
-        is_unreadable |= is_unchanged[name] & argument.replaced & ~same_layout
         if name != RATE:  # ignore flags that were read from the wrong columns
             argument = argument.steered_only_if(same_names | is_unchanged[name])
         if Structures.of(argument).configured == Structures.of(fresh).configured:
             replacement = layout.read_schedule(table, name, "replacement", argument.replacement)
             arguments[name] = argument._replace(replacement=replacement)
-        else:
-            arguments[name], is_unchanged[name] = _with_flags_of(argument, fresh), NO
+            is_readable[name] = same_layout
+        else:  # another class, whose layout has no room for the saved replacement
+            arguments[name] = fresh._replace(replaced=argument.replaced, cooldown=argument.cooldown)
+            is_unchanged[name] = is_readable[name] = NO
 
-    run = Run(*header.status, arguments, {}).with_fault(is_unreadable, Fault.UNREADABLE)
+    run = Run(*header.status, arguments, {})
+    run = run.with_fault(~same_names & header.others_steered, Fault.UNREADABLE)
+    has_same_arguments = header.names_checksum == layout.names_checksum(configured)
     reusable_table = table if layout.layout_checksum(arguments) == saved_layout else None
-    return DecodedForUpdate(run, is_unchanged, state, header, reusable_table)
+    return DecodedForUpdate(
+        run, is_unchanged, is_readable, has_same_arguments, state, header, reusable_table
+    )
 
 
 def _arguments_like(
@@ -171,11 +192,3 @@ def _arguments_like(
         else:
             arguments[name] = blank_argument(name, saved)
     return arguments
-
-
-def _with_flags_of(saved: ScheduledArgument, fresh: ScheduledArgument) -> ScheduledArgument:
-    """Start afresh with another class, but keep the flags from which the update sees what ends."""
-    cooldown = fresh.cooldown
-    if cooldown and saved.cooldown:
-        cooldown = cooldown._replace(active=saved.cooldown.active)
-    return fresh._replace(replaced=saved.replaced, cooldown=cooldown)

@@ -31,7 +31,8 @@ from jaxsched._core import (
 )
 from jaxsched._core.stored import AddedFields, Packing, format_1_leaves, from_format_1, pack
 from jaxsched._training.clocks import BY_STEPS, Clock, Tokens
-from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument, WarningFlags
+from jaxsched._training.faults import Fault
+from jaxsched._training.run import RATE, Run, ScheduledArgument, Setup, WarningFlags
 from jaxsched._training.stored.format_2 import write_run
 from jaxsched._training.stored.header import damage_error, newer_format_error
 from jaxsched._training.stored.state_fields import (
@@ -144,7 +145,7 @@ def _upgrade(
         arguments[name] = argument._replace(value=value)
     xp = numpy_for((counters, numbers))
     fault = xp.where(is_intact, np.uint32(Fault.NONE), np.uint32(Fault.ALTERED))
-    return write_run(Run(clock, flags, fault, arguments, external_values={}), cls)
+    return write_run(Run(clock, flags, fault, Setup(), arguments, external_values={}), cls)
 
 
 def _read_schedules(key: str, numbers: Array, is_intact: Array) -> list[dict[str, Schedule]]:

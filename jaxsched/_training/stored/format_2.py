@@ -16,17 +16,26 @@ import numpy as np
 
 from jaxsched._core import Array, is_traced, numpy_for, structure_text, with_gradient_of
 from jaxsched._core.stored import stored_leaves
-from jaxsched._training.clocks import NO
-from jaxsched._training.run import RATE, Fault, Run, ScheduledArgument
-from jaxsched._training.stored import layout
+from jaxsched._training.clocks import NO, YES
+from jaxsched._training.faults import Fault
+from jaxsched._training.run import RATE, Run, ScheduledArgument
+from jaxsched._training.stored import checksums, layout
 from jaxsched._training.stored.header import (
     Header,
     damage_error,
-    header_words,
+    header_cells,
     raise_if_faulty,
     read_header,
 )
-from jaxsched._training.stored.integer_table import HEADER_COLUMNS, Table, checksum, decode_floats
+from jaxsched._training.stored.integer_table import (
+    HEADER_COLUMNS,
+    Cells,
+    Table,
+    checksum,
+    decode_floats,
+    with_cells,
+)
+from jaxsched._training.stored.placement import whole
 from jaxsched._training.stored.state_fields import (
     AnyState,
     StoredState,
@@ -54,7 +63,7 @@ def checked_words(array: Array) -> Array:
 
 def checked_header(state: StoredState) -> Header:
     """A fault raises an error. In a trace it cannot, and is left in `status.fault`."""
-    header = read_header(_words_of(state))
+    header = read_header(_words_of(state), quickly=state.is_traced)
     if not state.is_traced:
         raise_if_faulty(header)
     return header
@@ -108,6 +117,7 @@ def read_run(state: StoredState) -> Run:
     run = Run(*header.status, arguments, external)
     if not state.is_traced:
         return run
+    run = run.with_fault(checksums.was_changed(_words_of(state)), Fault.ALTERED)
     is_misread = header.layout_checksum != layout.layout_checksum(blanks)
     return run.with_fault(is_misread, Fault.UNREADABLE)
 
@@ -151,8 +161,8 @@ def write_run(
     """
     numbers = layout.numbers_of(run.arguments, run.external_values)
     for name, argument in run.arguments.items():
-        configuration = layout.configuration_checksum(argument.configured)
-        numbers[layout.configuration_entry(name)] = configuration
+        digest = layout.configuration_checksum(argument.configured)
+        numbers[layout.configuration_entry(name)] = digest
     others_steered = (each.is_steered for name, each in run.arguments.items() if name != RATE)
     header = (old_header or Header())._replace(
         status=run.status,
@@ -161,20 +171,46 @@ def write_run(
         others_steered=functools.reduce(operator.or_, others_steered, NO),
         text_columns=np.asarray(len(numbers[layout.TEXT_ENTRY]), np.uint32),
     )
-    if old_table is None:
-        table = Table.empty_for(numbers).with_numbers(numbers, header_words(header))
+    table = old_table or Table.empty_for(numbers)
+    if old_table and old_header:
+        changes = header_cells(header, in_table=old_header)
+        # After a restore the table may be laid out for other classes. Its checksum then cannot be
+        # brought up to date, and it goes without one until a helper writes the whole table.
+        is_same_layout = old_header.layout_checksum == header.layout_checksum
+        is_checked = checksums.has_checksum(table.words) & is_same_layout
     else:
-        table = old_table.with_numbers(numbers, header_words(header, in_table=old_header))
+        changes, is_checked = header_cells(header), YES
+    configuration_entries = layout.configuration_entries(run.arguments, run.external_values)
+    words = _words_with(table, numbers, configuration_entries, changes, is_checked)
 
-    gradients: Array = np.zeros(table.gradients.shape, np.float32)
-    if is_traced(table.gradients):
-        gradients = with_gradient_of(table.gradients, gradients)
+    # Passing on the old zeros saves an update the kernel that would make new ones.
+    gradients = table.gradients
+    if is_traced(stand_ins := table.gradients_with(numbers)):
+        gradients = with_gradient_of(stand_ins, gradients)
     fresh = {k: ScheduledArgument.fresh(k, each.configured) for k, each in run.arguments.items()}
     text = text_of(run.arguments)
     schedules = gradients if text == text_of(fresh) else with_structure_in_keys(gradients, text)
     last_rate = run.arguments[RATE].value
     rate = numpy_for(last_rate).asarray(last_rate, np.float32)
-    return cls.subclass_for(text_of(fresh, run.external_values))(None, rate, table.words, schedules)
+    return cls.subclass_for(text_of(fresh, run.external_values))(None, rate, words, schedules)
+
+
+def _words_with(
+    table: Table,
+    numbers: Mapping[str, Array],
+    configuration_entries: set[str],
+    header: Cells,
+    is_checked: Array,
+) -> Array:
+    """The table's array with these numbers, this header and their checksums."""
+    configuration = {k: v for k, v in numbers.items() if k in configuration_entries}
+    others = {k: v for k, v in numbers.items() if k not in configuration_entries}
+    cells = checksums.balanced(
+        {(0, 0): table.tags} | table.cells_of(configuration), len(table.tags)
+    )
+    cells |= checksums.tracked(header | table.cells_of(others), table.words, only_if=is_checked)
+    is_kept = table.columns_of(others) | (np.arange(len(table.tags)) < HEADER_COLUMNS)
+    return with_cells(table.words, cells, cleared=~is_kept)
 
 
 def _words_of(state: StoredState) -> Array:
@@ -192,4 +228,4 @@ def _gradients_of(state: StoredState, words: Array) -> Array:
     """`Table.gradients` if that is traced. If not, nothing is differentiated, and zeros will do."""
     shape = (*words.shape[:-2], words.shape[-1])
     traced = (x for x in jax.tree.leaves(state.schedules) if is_traced(x) and x.shape == shape)
-    return next(traced, np.zeros(shape, np.float32)).astype(np.float32)
+    return next(map(whole, traced), np.zeros(shape, np.float32)).astype(np.float32)

@@ -7,7 +7,10 @@ import jax
 import numpy as np
 
 from jaxsched._core import Array, numpy_for
-from jaxsched._training.run import Fault, Status
+from jaxsched._training.faults import EXPLANATIONS, Fault
+from jaxsched._training.run import Status
+from jaxsched._training.stored import checksums
+from jaxsched._training.stored.integer_table import Cells
 
 FORMAT = 2
 
@@ -30,8 +33,7 @@ class Header(NamedTuple):
     text_columns: Array = _ZERO  # how many columns the structure text takes
 
 
-# The field of `Header` that each column holds, in row 1. A new field must go at the end, where the
-# table has spare columns. They hold 0 in existing checkpoints.
+# The field of `Header` that each of the first columns holds, in row 1.
 _COLUMNS = (
     "magic_number",
     "status.fault",
@@ -59,31 +61,51 @@ _COLUMNS = (
     "text_columns",
 )
 
+# The row and the column of every field. Those added since 0.1.0 are 0 in its checkpoints, so 0 must
+# be a safe value for a new field. The spare words are in columns 26 and 27; `checksums` has one.
+_CELLS = {path: (1, column) for column, path in enumerate(_COLUMNS)} | {
+    "status.flags.just_resumed": (1, 24),
+    "status.flags.just_missed_consume": (2, 24),
+    "status.setup.is_not_a_rate": (3, 24),
+    "status.clock.steps_at_change": (1, 25),
+    "status.clock.tokens_at_change.low": (2, 25),
+    "status.clock.tokens_at_change.high": (3, 25),
+    "status.setup.functions": (1, 26),
+    "status.setup.external_functions": (2, 26),
+}
 
-def header_words(header: Header, in_table: Header | None = None) -> dict[int, Array]:
-    """The numbers to write, by column.
+
+def header_cells(header: Header, in_table: Header | None = None) -> Cells:
+    """The words to write.
 
     If the table already has the header `in_table`, the fields taken over from that are left out.
     """
-    words = {}
-    for column, path in enumerate(_COLUMNS):
+    cells = {}
+    for path, at in _CELLS.items():
         field = operator.attrgetter(path)
         if in_table is None or field(header) is not field(in_table):
-            words[column] = field(header)
-    return words
+            cells[at] = field(header).astype(np.uint32)
+    return cells
 
 
-def read_header(words: Array) -> Header:
-    """Read a table, or a stack of them. Damage raises no error here, but sets `status.fault`."""
+def read_header(words: Array, *, quickly: bool) -> Header:
+    """Read a table, or a stack of them. Damage raises no error here, but sets `status.fault`.
+
+    Args:
+        words: the table's array.
+        quickly: look only for what was done to the table as a whole, and not to single words.
+    """
 
     def read(path: jax.tree_util.KeyPath, default: Array) -> Array:
-        column = _COLUMNS.index(jax.tree_util.keystr(path, simple=True, separator="."))
-        word = words[..., 1, column]
+        word = words[..., *_CELLS[jax.tree_util.keystr(path, simple=True, separator=".")]]
         return word == 1 if default.dtype == bool else word
 
     header: Header = jax.tree.map_with_path(read, Header())
     xp, magic = numpy_for(words), header.magic_number
-    fault = xp.where(magic == _MAGIC_NUMBER, header.status.fault, np.uint32(Fault.ALTERED))
+    is_altered = (magic != _MAGIC_NUMBER) | checksums.was_combined(words)
+    if not quickly:
+        is_altered |= checksums.was_changed(words)
+    fault = xp.where(is_altered, np.uint32(Fault.ALTERED), header.status.fault)
     is_newer = (magic >> 8 == _MAGIC_BASE >> 8) & (magic > _MAGIC_NUMBER)
     for is_damaged, cause in (
         (is_newer, Fault.NEWER),
@@ -100,17 +122,8 @@ def raise_if_faulty(header: Header) -> None:
         return
     if fault == Fault.NEWER:
         raise newer_format_error(int(np.max(header.magic_number)) - _MAGIC_BASE)
-    if fault == Fault.UNREADABLE:
-        raise ValueError(
-            "The run was restored with a cooldown or a replacement in force, and with classes or"
-            " fields that the compiled step could not read, so its rate has been NaN. Restore it"
-            " again, and call jaxsched.resume before the first update."
-        )
-    if fault == Fault.BAD_STEPS:
-        raise ValueError(
-            "set_progress was given traced steps that are not a whole number, 0 or more, so the"
-            " rate is NaN. Restore a checkpoint."
-        )
+    if fault in EXPLANATIONS:
+        raise ValueError(EXPLANATIONS[Fault(fault)])
     if fault == Fault.ZEROED:
         raise damage_error("were zeroed")
     if fault == Fault.ROUNDED:

@@ -12,8 +12,8 @@ import dataclasses
 import functools
 import math
 import zlib
-from collections.abc import Mapping, Sequence
-from typing import NamedTuple, Self
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple, Self, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -23,6 +23,9 @@ from jaxsched._core import Array, is_traced, numpy_for, to_float, with_gradient_
 
 HEADER_COLUMNS = 28  # these come first and have no tags: they are found by their index
 _FEWEST_COLUMNS = 128  # more than most runs need, so that another schedule rarely changes the shape
+
+# Words to write, by row and column. An array of words goes along its row, from that column on.
+Cells: TypeAlias = dict[tuple[int, int], Array]
 
 
 class Entry(NamedTuple):
@@ -70,7 +73,7 @@ class Table:
 
     @functools.cached_property
     def _decoded(self) -> dict[str, Array]:
-        """The numbers that were read, so that `with_numbers` can tell which have not changed."""
+        """The numbers that were read, so that `cells_of` can tell which have not changed."""
         return {}
 
     def _decode(self, name: str) -> Array:
@@ -82,32 +85,43 @@ class Table:
             return number
         return with_gradient_of(self.gradients[entry.columns].reshape(entry.shape), number)
 
-    def with_numbers(self, numbers: Mapping[str, Array], header: Mapping[int, Array] = {}) -> Self:
-        """A copy with these numbers under their names, and `header`'s in the columns of its keys.
+    def with_numbers(self, numbers: Mapping[str, Array]) -> Self:
+        return dataclasses.replace(self, words=with_cells(self.words, self.cells_of(numbers)))
 
-        A number that was read from this very table is not written again, which saves the step work.
+    def cells_of(self, numbers: Mapping[str, Array]) -> Cells:
+        """The words that put these numbers under their names.
+
+        A number that was read from this very table is left out, which saves the step work.
         """
-        changes = _header_entries(header)
-        for name, number in numbers.items():
-            if number is not self._decoded.get(name):
-                changes.append((self.entries[name], number))
+        cells: Cells = {}
+        for name, number in self._changed(numbers).items():
+            entry = self.entries[name]
+            number = number.ravel() if entry.shape else number
+            rows = _encode_floats(number) if entry.dtype is float else [number.astype(np.uint32)]
+            cells |= {(row, entry.start): words for row, words in enumerate(rows, start=1)}
+        return cells
 
-        # Encode concrete numbers with NumPy, so that they enter a trace as one constant.
-        concrete = np.zeros(self.words.shape, np.uint32)
-        is_concrete = np.zeros(self.words.shape, bool)
-        concrete[0], is_concrete[0] = self.tags, True
-        traced = []
-        for entry, number in changes:
+    def gradients_with(self, numbers: Mapping[str, Array]) -> Array:
+        """`gradients` for the table that holds these numbers."""
+        floats = {k: v for k, v in self._changed(numbers).items() if self.entries[k].dtype is float}
+        is_changed = self.columns_of(floats)
+        gradients = numpy_for(self.gradients).where(is_changed, 0, self.gradients)
+        for name, number in floats.items():
             if is_traced(number):
-                traced.append((entry, number))
-            else:
-                concrete[1:, entry.columns] = _encode_concrete(np.ravel(number), entry.dtype)
-                is_concrete[1:, entry.columns] = True
-        words = numpy_for(self.words).where(is_concrete, concrete, self.words)
-        gradients = numpy_for(self.gradients).where(is_concrete[1], 0, self.gradients)
-        if traced:
-            words, gradients = _write_traced(jnp.asarray(words), jnp.asarray(gradients), traced)
-        return dataclasses.replace(self, words=words, gradients=gradients)
+                entry, number = self.entries[name], number.astype(np.float32)
+                values = number.ravel() if entry.shape else number
+                gradients = _put(jnp.asarray(gradients), (entry.start,), values)
+        return gradients
+
+    def columns_of(self, names: Iterable[str]) -> np.ndarray:
+        """A mask of the columns that these entries take."""
+        mask = np.zeros(len(self.tags), bool)
+        for name in names:
+            mask[self.entries[name].columns] = True
+        return mask
+
+    def _changed(self, numbers: Mapping[str, Array]) -> dict[str, Array]:
+        return {k: v for k, v in numbers.items() if np.size(v) and v is not self._decoded.get(k)}
 
     def filled_by_column(self, words: Array, gradients: Array) -> Self:
         """This table's entries over another table's arrays, cut or padded to this one's width."""
@@ -133,41 +147,27 @@ def checksum(text: str) -> np.uint32:
     return np.uint32(zlib.crc32(text.encode()) // 2 + 1)
 
 
-def with_header(words: jax.Array, header: Mapping[int, Array]) -> jax.Array:
-    """A traced table's array, with `header`'s numbers in the columns of its keys."""
-    no_gradients = jnp.zeros(words.shape[1], np.float32)
-    return _write_traced(words, no_gradients, _header_entries(header))[0]
+def with_cells(words: Array, cells: Cells, *, cleared: np.ndarray | bool = False) -> Array:
+    """A copy of a table's array with these cells written, and zeros in other `cleared` columns."""
+    # Concrete words are put together with NumPy, so that they enter a trace as one constant.
+    concrete, is_concrete = np.zeros(words.shape, np.uint32), np.full(words.shape, cleared)
+    for (row, column), new in cells.items():
+        if not is_traced(new):
+            columns = slice(column, column + np.size(new))
+            concrete[row, columns], is_concrete[row, columns] = new, True
+    words = numpy_for(words).where(is_concrete, concrete, words)
+    for at, new in cells.items():
+        if is_traced(new):
+            words = _put(jnp.asarray(words), at, new)
+    return words
 
 
-def _header_entries(header: Mapping[int, Array]) -> list[tuple[Entry, Array]]:
-    return [(Entry(column, (), np.uint32), word) for column, word in header.items()]
-
-
-def _write_traced(
-    words: jax.Array, gradients: jax.Array, changes: Sequence[tuple[Entry, Array]]
-) -> tuple[jax.Array, jax.Array]:
-    """Write numbers with `where`, which XLA fuses into one kernel. `stack` would need many."""
-    width = words.shape[1]
-    integers, floats = jnp.zeros(width, np.uint32), jnp.zeros(width)
-    is_float, is_changed = np.zeros(width, bool), np.zeros(words.shape, bool)
-    for entry, number in changes:
-        is_changed[1:, entry.columns] = True
-        if entry.dtype is float:
-            floats = _put(floats, entry, to_float(number))
-            is_float[entry.columns] = True
-        else:
-            integers = _put(integers, entry, number.astype(np.uint32))
-    row = jnp.arange(4)[:, None]
-    high, middle, low = _encode_floats(jax.lax.stop_gradient(floats))
-    new_words = jnp.where(row == 1, integers | high, jnp.where(row == 2, middle, low))
-    words = jnp.where(is_changed, new_words, words)
-    return words, jnp.where(is_float, floats.astype(np.float32), gradients)
-
-
-def _put(row: jax.Array, entry: Entry, values: Array) -> jax.Array:
-    if entry.shape:
-        return jax.lax.dynamic_update_slice(row, values.ravel(), (entry.start,))
-    return jnp.where(jnp.arange(len(row)) == entry.start, values, row)
+def _put(array: jax.Array, at: tuple[int, ...], new: Array) -> jax.Array:
+    """Write a single number with `where`, which XLA fuses with all others into one kernel."""
+    if new.ndim:
+        return jax.lax.dynamic_update_slice(array, new.reshape(*[1] * (len(at) - 1), -1), at)
+    index = jnp.arange(array.size, dtype=np.int32).reshape(array.shape)
+    return jnp.where(index == int(np.ravel_multi_index(at, array.shape)), new, array)
 
 
 def decode_floats(words: Array) -> Array:
@@ -189,23 +189,17 @@ def decode_floats(words: Array) -> Array:
 def _encode_floats(floats: Array) -> list[Array]:
     """Rows 1 to 3 for these floats. Each row is the float32 nearest to what is still missing."""
     xp, rows = numpy_for(floats), []
+    floats = jax.lax.stop_gradient(to_float(floats)) if xp is jnp else np.asarray(floats, float)
+    if floats.dtype == np.float32:
+        zeros = np.zeros(floats.shape, np.uint32)
+        return [floats.view(np.uint32), zeros, zeros]
     for _ in range(3):
         # A compiler may skip a cast to float32 and back, but not `reduce_precision`.
         part = jax.lax.reduce_precision(floats, 8, 23) if xp is jnp else floats.astype(np.float32)
         rows.append(part.astype(np.float32).view(np.uint32))
-        if floats.dtype == np.float64:
-            floats = xp.where(xp.isfinite(part), floats - part, 0)
-        else:
-            floats = xp.zeros_like(floats)
-    return rows
-
-
-def _encode_concrete(numbers: np.ndarray, dtype: type) -> np.ndarray:
-    """Rows 1 to 3 for these numbers."""
-    if dtype is float:
         with np.errstate(invalid="ignore"):
-            return np.stack(_encode_floats(np.asarray(numbers, np.float64)))
-    return np.pad(np.asarray(numbers).astype(np.uint32)[None], ((0, 2), (0, 0)))
+            floats = xp.where(xp.isfinite(part), floats - part, 0)
+    return rows
 
 
 def _stored_type(number: Array) -> type:

@@ -94,6 +94,17 @@ def numbers_of(
     return numbers | {TEXT_ENTRY: np.frombuffer(text + padding, "<u4")}
 
 
+def configuration_entries(
+    arguments: Mapping[str, ScheduledArgument], external: Iterable[str]
+) -> set[str]:
+    """The entries that every update writes anew, and never reads."""
+    entries = {TEXT_ENTRY, *map(value_entry, external)}
+    for name, argument in arguments.items():
+        entries |= {leaf_count_entry(name, field) for field in SCHEDULE_FIELDS}
+        entries |= {each.name for each in stored_leaves(argument.configured, (name, "configured"))}
+    return entries
+
+
 def read_steering(table: Table, name: str, like: ScheduledArgument) -> ScheduledArgument:
     """`like`, with all but its two schedules read from the table."""
 

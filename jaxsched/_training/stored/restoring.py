@@ -2,6 +2,7 @@
 
 import contextlib
 import importlib
+import re
 from collections.abc import Hashable, Mapping, Sequence
 from typing import TypeAlias, TypeVar
 
@@ -10,13 +11,15 @@ import numpy as np
 from jax.tree_util import FlattenedIndexKey, GetAttrKey, keystr
 
 from jaxsched._core import PyTree, brief, is_traced
-from jaxsched._training.stored import format_2
+from jaxsched._training.stored import checksums, format_2
 from jaxsched._training.stored.format_1 import is_format_1, upgraded
+from jaxsched._training.stored.placement import needs_other_processes, placed_like
 from jaxsched._training.stored.state_fields import (
     AnyState,
     StoredState,
+    gradients_field,
     in_place_of,
-    placed_like,
+    read_array,
     structure_in_keys,
     unwrapped,
 )
@@ -25,6 +28,7 @@ State = TypeVar("State")  # any pytree that has the state of `scheduled` in it
 _KeyPath: TypeAlias = tuple[Hashable, ...]
 
 _ENCODED_FIELDS = ("rate", "counters", "schedules")
+_SEPARATORS = re.compile(r"[/.\[\]'\"]+")  # as in "a/0/b", "a.0.b" and "['a'][0].b"
 
 
 def after_restore(state: AnyState) -> AnyState:
@@ -37,6 +41,8 @@ def after_restore(state: AnyState) -> AnyState:
     has_arrays = isinstance(state.rate, array_types) and isinstance(state.counters, array_types)
     if not has_arrays or is_traced((state.rate, state.counters, state.schedules)):
         return state
+    if isinstance(state.counters, jax.Array) and needs_other_processes(state.counters):
+        return state  # they may not be running this code
     with contextlib.suppress(ValueError), jax.ensure_compile_time_eval():
         new = upgraded(state) if is_format_1(state) else _in_todays_layout(state)
         if not structure_in_keys(new):  # drop the dict that format 1 had around the array
@@ -47,8 +53,10 @@ def after_restore(state: AnyState) -> AnyState:
 
 
 def is_up_to_date(state: StoredState) -> bool:
-    """Whether a compiled step can read this state as it is."""
-    return not is_format_1(state) and _in_todays_layout(state) is state
+    """Whether a compiled step can read this state as it is, and can check it for damage."""
+    if is_format_1(state) or not checksums.has_checksum(read_array(state.counters)):
+        return False
+    return _in_todays_layout(state) is state
 
 
 def _in_todays_layout(state: AnyState) -> AnyState:
@@ -64,25 +72,42 @@ def _in_todays_layout(state: AnyState) -> AnyState:
 
 
 def template(opt_state: State, saved: object) -> State:
-    """`opt_state`, with room for the schedules of a checkpoint in place of its own.
-
-    Restore into the result, and then call `resume`. It is needed for orbax where the checkpoint is
-    of format 1, or a schedule of another class is in force in it, and it never does harm.
-
-    Args:
-        opt_state: what `optimizer.init` gives, or any tree with that in it. It may be abstract.
-        saved: orbax's metadata, or flax's bytes or state dict, of the same tree as `opt_state`.
-    """
+    """`opt_state`, with each group's encoded fields as zeros of the shapes in `saved`."""
     if isinstance(saved, bytes):
         saved = importlib.import_module("flax.serialization").msgpack_restore(saved)
-    for wrapper in ("item_metadata", "tree"):  # orbax wraps its tree of shapes in these
-        saved = getattr(saved, wrapper, saved)
+    for wrapper in ("item_metadata", "metadata", "tree"):  # orbax wraps its shapes in these
+        saved = saved if isinstance(saved, Mapping) else getattr(saved, wrapper, saved)
+    if saved is None:
+        raise ValueError(
+            "template: saved is None. A fresh CheckpointManager gives that until it knows how the"
+            " checkpoint was written: build it with item_handlers=ocp.StandardCheckpointHandler(),"
+            " and pass its item_metadata(step)."
+        )
     if not any(map(_is_group, jax.tree.leaves(opt_state, is_leaf=_is_group))):
         raise ValueError(
             "template: this state has no scheduled optimizer in it. Pass what the init() of"
             " jaxsched.scheduled(...) gives."
         )
-    return _with_saved_shapes(opt_state, saved, ())
+    return _with_saved_shapes(opt_state, _nested(saved), ())
+
+
+def _nested(saved: PyTree) -> PyTree:
+    """Dicts within dicts in place of a flat dict of leaves, whose keys are texts or tuples."""
+    if not (isinstance(saved, Mapping) and not any(map(_children_by_name, saved.values()))):
+        return saved
+    nested: dict[str, PyTree] = {}
+    for key, leaf in saved.items():
+        *parents, last = _names_in(key)
+        container = nested
+        for name in parents:
+            container = container.setdefault(name, {})
+        container[last] = leaf
+    return nested
+
+
+def _names_in(key: object) -> list[str]:
+    parts = key if isinstance(key, tuple) else (key,)
+    return [name for part in parts for name in _SEPARATORS.split(str(part)) if name]
 
 
 def _is_group(part: object) -> bool:
@@ -104,9 +129,9 @@ def _with_saved_shapes(tree: State, saved: PyTree, prefix: _KeyPath) -> State:
                 _saved_part(saved, path)
             return part
         fields = part._asdict() if isinstance(part, StoredState) else dict(part)
-        table = fields["counters"]
+        own = StoredState(None, *(fields[name] for name in _ENCODED_FIELDS))
         for name in _ENCODED_FIELDS:
-            fields[name] = _zeros_like(_saved_part(saved, (*path, GetAttrKey(name))), table)
+            fields[name] = _zeros_like(_saved_part(saved, (*path, GetAttrKey(name))), own)
         if "inner_state" in fields:
             inner_path = (*path, GetAttrKey("inner_state"))
             fields["inner_state"] = _with_saved_shapes(fields["inner_state"], saved, inner_path)
@@ -115,11 +140,12 @@ def _with_saved_shapes(tree: State, saved: PyTree, prefix: _KeyPath) -> State:
     return jax.tree.map_with_path(visit, tree, is_leaf=_is_group)
 
 
-def _zeros_like(saved: PyTree, field: PyTree) -> PyTree:
-    """Zeros of the saved shapes, in the wrapper and on the devices of `field`."""
+def _zeros_like(saved: PyTree, state: StoredState) -> PyTree:
+    """Zeros of the saved shapes, each wrapped and placed like the state's array of its rank."""
     if isinstance(saved, Mapping) and set(saved) != {"value"}:
-        return {key: _zeros_like(part, field) for key, part in saved.items()}
+        return {key: _zeros_like(part, state) for key, part in saved.items()}
     array = saved["value"] if isinstance(saved, Mapping) else saved  # an NNX variable is a mapping
+    field = (state.rate, gradients_field(state), state.counters)[min(len(array.shape), 2)]
     return placed_like(field, np.zeros(array.shape, jax.dtypes.canonicalize_dtype(array.dtype)))
 
 
@@ -132,6 +158,9 @@ def _saved_part(saved: PyTree, path: _KeyPath) -> PyTree:
         if name == "value" and hasattr(saved, "shape"):  # an NNX variable, saved as its array
             continue
         children = _children_by_name(saved)
+        if name not in children and len(names := _names_in(name)) > 1:  # `_nested` has split it
+            saved = _saved_part(saved, tuple(map(GetAttrKey, names)))
+            continue
         if name not in children:
             raise ValueError(
                 f"template: saved is of another tree: it has no"

@@ -16,9 +16,9 @@ from typing import ClassVar, NamedTuple, Self, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxsched._core import Array, PyTree, is_traced
+from jaxsched._training.stored.placement import placed_like, whole
 from jaxsched._training.stored.structure_texts import scheduled_in
 
 # The key of the gradients where `schedules` is a dict. It reads as advice, because orbax prints it
@@ -91,27 +91,15 @@ def unwrapped(field: PyTree) -> Array:
 
 
 def read_array(field: PyTree) -> Array:
-    """The array in a field of the state, copied to the host unless it is traced."""
-    array = unwrapped(field)
-    return array if is_traced(array) else np.asarray(array)
+    """The `whole` array in a field of the state."""
+    return whole(unwrapped(field))
 
 
-def placed_like(field: PyTree, new: Array) -> PyTree:
-    """`new`, in the wrapper and on the devices of `field`, so that the step need not recompile."""
-
-    def place(old: object) -> Array | jax.ShapeDtypeStruct:
-        if is_traced((old, new)):
-            return jnp.asarray(new)
-        if not isinstance(old, jax.Array | jax.ShapeDtypeStruct):
-            return np.asarray(new)
-        sharding = old.sharding if getattr(old, "committed", True) else None
-        if isinstance(sharding, NamedSharding) and old.shape != np.shape(new):
-            sharding = sharding.update(spec=PartitionSpec())
-        if isinstance(old, jax.ShapeDtypeStruct):
-            return jax.ShapeDtypeStruct(new.shape, new.dtype, sharding=sharding)
-        return jax.device_put(np.asarray(new), sharding)
-
-    return jax.tree.map(place, field)
+def gradients_field(state: StoredState) -> PyTree:
+    """The part of `schedules` that holds its one array, with the wrapper that it may have."""
+    if not isinstance(state.schedules, Mapping):
+        return state.schedules
+    return state.schedules.get(_GRADIENTS_KEY, next(iter(state.schedules.values())))
 
 
 def in_place_of(old: AnyState, new: AnyState, *, keep_pytree: bool = False) -> AnyState:
@@ -129,12 +117,17 @@ def in_place_of(old: AnyState, new: AnyState, *, keep_pytree: bool = False) -> A
             array = array.astype(dtype)
         return placed_like(field, array)
 
-    if structure_in_keys(old) != structure_in_keys(new):
-        schedules = jax.tree.map(lambda array: like(old.rate, array), new.schedules)
-    elif structure_in_keys(new):
+    has_same_keys = structure_in_keys(old) == structure_in_keys(new)
+    schedules: PyTree
+    if structure_in_keys(new) and has_same_keys:
         schedules = {key: like(old.schedules[key], array) for key, array in new.schedules.items()}
+    elif keep_pytree and has_same_keys:
+        schedules = like(old.schedules, new.schedules)
     else:
-        schedules = like(old.schedules if keep_pytree else old.rate, new.schedules)
+        schedules = jax.tree.map(
+            lambda array: like(gradients_field(old) if array.ndim else old.rate, array),
+            new.schedules,
+        )
     keep_class = keep_pytree and (
         scheduled_in(old.configured_structure) == scheduled_in(new.configured_structure)
     )

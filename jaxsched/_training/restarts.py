@@ -1,0 +1,103 @@
+"""What an update does if the optimizer is not built as it was when the state was saved.
+
+The update cannot know whether the job has just restarted, so it compares the two every time. The
+optimizer's own configuration wins, as in plain optax, but a cooldown goes on. If `resume` has just
+been called, a difference that it could not see is a fault.
+"""
+
+import functools
+import operator
+from collections.abc import Mapping
+
+from jaxsched._core import Array, holds_function
+from jaxsched._training import stored
+from jaxsched._training.clocks import DECAY_BY_TOKENS, NO, ClockOption, kind_of_clock
+from jaxsched._training.faults import Fault
+from jaxsched._training.functions import are_different
+from jaxsched._training.run import RATE, Policy, Run, Setup
+
+
+def reconciled(
+    decoded: stored.DecodedForUpdate[stored.AnyState], clock: ClockOption, setup: Setup
+) -> Run:
+    """The saved run, going on under the optimizer that has this clock and this setup."""
+    run, is_changed = decoded.run, {}
+    # Fingerprints can be compared only if they were taken on the same kind of clock.
+    is_same_kind = run.clock.kind == kind_of_clock(clock)
+    for name, is_unchanged in decoded.is_unchanged.items():
+        is_changed[name] = ~is_unchanged
+        if holds_function(run.arguments[name].configured):
+            is_changed[name] |= is_same_kind & are_different(run.setup.functions, setup.functions)
+
+    run = _held_to_resume(run, is_changed, decoded.has_same_arguments)
+    if setup.external_functions:
+        differs = are_different(run.setup.external_functions, setup.external_functions)
+        run = run.with_fault(_must_be_kept(run) & is_same_kind & differs, Fault.OTHER_FUNCTION)
+    run = _with_steering_settled(run, is_changed, decoded.is_replacement_readable)
+    run = _on_clock(run, clock, rate_is_changed=is_changed[RATE])
+    if setup.is_not_a_rate:  # an older state did not say so, and `cool_down` may have taken it
+        run = _without_cooldown(run)
+    return run._replace(setup=setup)
+
+
+def _held_to_resume(run: Run, is_changed: Mapping[str, Array], has_same_arguments: Array) -> Run:
+    """`resume` sees only the schedules that it is given. Check that they are the optimizer's."""
+    policy = run.flags.just_resumed
+    differs = functools.reduce(operator.or_, is_changed.values())
+    differs |= (policy == Policy.MATCH) & ~has_same_arguments
+    run = run.with_fault(_must_be_kept(run) & differs, Fault.OTHER_SCHEDULE)
+    # With "override" the user has accepted a change, though not this one.
+    is_ignored = (policy == Policy.OVERRIDE) & differs
+    return run.with_flags(steering_ignored=run.flags.steering_ignored | is_ignored)
+
+
+def _must_be_kept(run: Run) -> Array:
+    return (run.flags.just_resumed == Policy.MATCH) | (run.flags.just_resumed == Policy.CHECKPOINT)
+
+
+def _with_steering_settled(
+    run: Run, is_changed: Mapping[str, Array], is_replacement_readable: Mapping[str, Array]
+) -> Run:
+    """End the replacement of each changed argument, unless a cooldown lies on top of it."""
+    arguments, is_unreadable, is_ignored = dict(run.arguments), NO, NO
+    for name, changed in is_changed.items():
+        argument = run.arguments[name]
+        stays = (~changed | argument.is_cooling) & is_replacement_readable[name]
+        ends = argument.replaced & ~stays
+        is_unreadable = is_unreadable | (ends & (~changed | argument.has_planned_cooldown))
+        is_ignored = is_ignored | (ends & ~argument.is_cooling & run.flags.just_steered)
+        argument = argument._replace(replaced=argument.replaced & stays)
+        if cooldown := argument.cooldown:
+            # Where the schedule beneath it is gone, it starts from the value that it recorded.
+            restarted = cooldown.restarted | (cooldown.active & changed & ~argument.replaced)
+            argument = argument._replace(cooldown=cooldown._replace(restarted=restarted))
+        arguments[name] = argument
+    run = run._replace(arguments=arguments).with_fault(is_unreadable, Fault.UNREADABLE)
+    return run.with_flags(steering_ignored=run.flags.steering_ignored | is_ignored)
+
+
+def _on_clock(run: Run, option: ClockOption, rate_is_changed: Array) -> Run:
+    """Take the kind of clock and its budget from the optimizer, never from a checkpoint."""
+    saved, clock, flags = run.clock, run.clock.configured_as(option), run.flags
+    is_other_clock = (saved.kind != clock.kind) & clock.has_updated
+    # "override" accepts another kind of clock. But a cooldown that was started after it, and
+    # before this update, was still measured on the old clock.
+    warns = is_other_clock & (~flags.just_overridden | flags.just_steered)
+    if clock.kind == DECAY_BY_TOKENS:
+        is_other_budget = (saved.kind == DECAY_BY_TOKENS) & (
+            (saved.total_tokens.low != clock.total_tokens.low)
+            | (saved.total_tokens.high != clock.total_tokens.high)
+        )
+        policy = flags.just_resumed
+        run = run.with_fault(is_other_budget & (policy == Policy.MATCH), Fault.OTHER_BUDGET)
+        warns |= is_other_budget & (policy == Policy.CHECKPOINT)
+        is_other_clock |= is_other_budget
+    run = run._replace(clock=clock.with_change_noted(rate_is_changed | is_other_clock))
+    return run.with_flags(clock_changed=flags.clock_changed | warns)
+
+
+def _without_cooldown(run: Run) -> Run:
+    """End a cooldown that `cool_down` has put on the main schedule."""
+    main = run.arguments[RATE]
+    cooldown = main.cooldown and main.cooldown._replace(active=main.has_planned_cooldown)
+    return run._replace(arguments=run.arguments | {RATE: main._replace(cooldown=cooldown)})
