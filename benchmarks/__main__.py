@@ -13,7 +13,17 @@ from pathlib import Path
 import jax
 from tqdm import tqdm
 
-SUITES = ["schedules", "catalogue", "training", "sweeps", "studies", "scaling", "logs"]
+SUITES = [
+    "schedules",
+    "catalogue",
+    "training",
+    "sweeps",
+    "studies",
+    "streams",
+    "saved_states",
+    "scaling",
+    "logs",
+]
 
 
 def machine():
@@ -37,12 +47,10 @@ def duration(seconds):
 def table_line(row):
     target = f"at most {row.at_most:g}x" if row.at_most else ""
     target = f"at least {row.at_least:.3g}x" if row.at_least else target
-    cost = "the memory" if row.unit == "B" else "the time"
+    cost = {"s": "the time", "B": "the memory", "updates": "the updates"}[row.unit]
     ratio = f"{row.ratio:.2f}x {cost if row.at_most else 'as fast'}"
-    times = [
-        tqdm.format_sizeof(amount, "B") if row.unit == "B" else duration(amount)
-        for amount in (row.ours, row.theirs)
-    ]
+    text = {"s": duration, "B": lambda x: tqdm.format_sizeof(x, "B"), "updates": "{:,.0f}".format}
+    times = map(text[row.unit], (row.ours, row.theirs))
     cells = [row.work, row.peer, *times, ratio, target + ("" if row.met else ": MISSED")]
     return f"| {' | '.join(cells)} |"
 

@@ -1,7 +1,10 @@
 """The model of the training benchmarks: an MLP 64-64-10 on random data, in batches of 64."""
 
+import functools
+
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 
 import jaxsched as js
@@ -51,6 +54,38 @@ def study(runs, data, **options):
     return js.study(_start, _advance, _score, runs, data, progress_bar=False, **options).final
 
 
+def stream(data, length):
+    """The same data batches as a list on the host."""
+    _, images, labels = jax.device_get(data)
+    return [(images[index % len(images)], labels[index % len(images)]) for index in range(length)]
+
+
+def streamed_study(runs, data, batches, **options):
+    functions = _start, _advance_on_batch, _score
+    return js.study(*functions, runs, data, batches=batches, progress_bar=False, **options)
+
+
+def one_by_one(runs, data, batches):
+    """The best Python loop: a jitted, donating step, with the rates computed beforehand."""
+    losses = []
+    for schedule in js.unstack(runs):
+        state = jax.tree.map(jnp.copy, _start(0.0, data))
+        rates = np.asarray(schedule(np.arange(len(batches))))
+        for index in range(schedule.total_steps):
+            state = _donating_step(state, rates[index], batches[index])
+        losses.append(_jitted_score(state, data))
+    return np.array(losses)
+
+
+@functools.partial(jax.jit, donate_argnums=0)
+def _donating_step(state, rate, batch):
+    return step(optax.adamw(rate), *state, *batch)
+
+
+def _advance_on_batch(state, rate, index, batch, data):
+    return step(optax.adamw(rate), *state, *batch)
+
+
 def _start(rate, data):
     return data[0], optax.adamw(rate).init(data[0])
 
@@ -62,3 +97,6 @@ def _advance(state, rate, index, data):
 
 def _score(state, data):
     return loss(state[0], data[1][0], data[2][0])
+
+
+_jitted_score = jax.jit(_score)

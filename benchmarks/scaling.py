@@ -5,6 +5,7 @@ import re
 import resource
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
@@ -21,6 +22,8 @@ def rows(quick):
     size = CHUNK_SIZE if quick else 4 * CHUNK_SIZE
     assert_same(_sweep(10 * size)[:size], _sweep(size))
     yield from _tenfold(f"sweep of {10 * size}", ("sweep", size), ("sweep", 10 * size), quick)
+    small, large = ("folder", size), ("folder", 10 * size)
+    yield from _tenfold(f"sweep of {10 * size} into a folder, and reading it", small, large, quick)
     steps = STEPS if quick else 10 * STEPS
     small = "study", size, steps
     yield from _tenfold(f"study of {10 * size}", small, ("study", 10 * size, steps), quick)
@@ -31,12 +34,12 @@ def _tenfold(work, small, large, quick):
     times = race({"large": lambda: _run(*large), "small": lambda: _run(*small)}, 1 if quick else 5)
     yield Row(work, "a tenth of it", *times.values(), at_most=11)
     if not quick or small[0] == "sweep":
-        peaks = map(_peak_bytes, (large, small))
+        peaks = (peak_bytes("benchmarks.scaling", *arguments) for arguments in (large, small))
         yield Row(f"{work}, peak host memory", "a tenth of it", *peaks, at_most=1.05, unit="B")
 
 
 def _run(kind, *sizes):
-    return {"sweep": _sweep, "study": _study}[kind](*map(int, sizes))
+    return {"sweep": _sweep, "folder": _folder, "study": _study}[kind](*map(int, sizes))
 
 
 def _study(size, steps):
@@ -50,15 +53,25 @@ def _train(schedule, data):
     return mlp.train(optax.adamw(schedule), data, STEPS)
 
 
-def _sweep(size):
+def _folder(size):
+    """Half of the runs, then all of them, and then reading them without the program."""
+    with tempfile.TemporaryDirectory() as folder:
+        _sweep(size // 2, folder=folder)
+        losses = _sweep(size, folder=folder)
+        assert_same([row["result"] for row in js.load_results(folder)], losses)
+
+
+def _sweep(size, **options):
     cosine = js.WarmupCosine(peak_value=1, total_steps=STEPS)
     batch = js.grid(cosine, peak_value=1e-3 + 1e-6 * np.arange(size))
-    return js.sweep(_train, batch, mlp.make_data(), chunk_size=CHUNK_SIZE, progress_bar=False)
+    return js.sweep(
+        _train, batch, mlp.make_data(), chunk_size=CHUNK_SIZE, progress_bar=False, **options
+    )
 
 
-def _peak_bytes(arguments):
+def peak_bytes(module, *arguments):
     """In a new process, on the CPU: an accelerator may belong to this one alone."""
-    command = [sys.executable, "-m", "benchmarks.scaling", *map(str, arguments)]
+    command = [sys.executable, "-m", module, *map(str, arguments)]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
     return int(subprocess.run(command, env=environment, check=True, stdout=subprocess.PIPE).stdout)
 

@@ -1,6 +1,7 @@
 """`study` against other ways to train the same runs."""
 
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -54,6 +55,8 @@ def _lengths_and_cooldowns(lengths, rounds):
         start = params, optimizer.init(params)
         (params, _), _ = jax.lax.scan(advance, start, jnp.arange(max(lengths)))
         return mlp.loss(params, images[0], labels[0])
+
+    warnings.filterwarnings("ignore", "sweep: the runs have lengths")  # `masked` sees to them
 
     hand_written = {
         "vmap": for_each_length(jax.vmap(by_hand, in_axes=(0, None, None))),

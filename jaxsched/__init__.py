@@ -63,7 +63,7 @@ from jaxsched._core import (
 )
 from jaxsched._logs import Log, read_log
 from jaxsched._report import Finding, check, describe, plot
-from jaxsched._running import load_results, study, sweep
+from jaxsched._running import load_results, plan, study, sweep
 from jaxsched._training import (
     DecayByTokens,
     Progress,
@@ -147,6 +147,7 @@ __all__ = [
     "load",
     "load_results",
     "log_uniform",
+    "plan",
     "plot",
     "progress",
     "read_log",

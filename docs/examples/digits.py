@@ -2,6 +2,7 @@
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
@@ -59,8 +60,9 @@ def main():
         f"Made {result.updates} updates, where runs made one by one take {runs.total_steps.sum()}."
     )
     print("accuracy  schedule           steps  peak")
-    for row in sorted(js.tabulate(runs, result), key=lambda row: -row["accuracy"]):
-        print("{accuracy:8.1%}  {type:<17}  {total_steps:5}  {peak_value:g}".format(**row))
+    rows = js.tabulate(runs, result)
+    for run in np.argsort(-result.final["accuracy"], kind="stable"):  # NumPy sorts NaN last
+        print("{accuracy:8.1%}  {type:<17}  {total_steps:5}  {peak_value:g}".format(**rows[run]))
 
 
 if __name__ == "__main__":

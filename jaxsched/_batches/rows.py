@@ -13,7 +13,11 @@ from jaxsched._core import (
     PyTree,
     Schedule,
     batch_size,
+    from_leaves,
     is_key,
+    is_record,
+    leaves_of,
+    members_of,
 )
 
 _RowIndex: TypeAlias = int | np.integer | slice | np.ndarray
@@ -44,6 +48,39 @@ def leading_size(tree: PyTree, label: str) -> int:
     if not any(sizes.values()):
         raise ValueError(f"{label} is empty: give at least one run.")
     return max(sizes.values())
+
+
+def rows_by_class(batch: PyTree, size: int) -> list[np.ndarray]:
+    """The rows of a batch, in groups within which all runs have the same classes of schedules."""
+
+    def choices(tree: PyTree) -> list[np.ndarray]:
+        found = []
+        for record in filter(is_record, jax.tree.leaves(tree, is_leaf=is_record)):
+            found += [np.asarray(leaves_of(record)["which"].whole)] if members_of(record) else []
+            found += choices(leaves_of(record))
+        return found
+
+    if not (columns := choices(batch)):
+        return [np.arange(size)]
+    _, groups = np.unique(np.column_stack(columns), axis=0, return_inverse=True)
+    return [np.flatnonzero(groups.ravel() == group) for group in range(groups.max() + 1)]
+
+
+def in_own_classes(batch: PyTree) -> PyTree:
+    """One group from `rows_by_class`, without the other classes of the mixed batch it came from.
+
+    The result holds the same arrays, not copies of them.
+    """
+
+    def visit(part: object) -> object:
+        if not is_record(part):
+            return part
+        if members := members_of(part):
+            return visit(members[int(leaves_of(part)["which"].whole[0])])
+        fields = {name: in_own_classes(field) for name, field in leaves_of(part).items()}
+        return from_leaves(type(part), fields)
+
+    return jax.tree.map(visit, batch, is_leaf=is_record)
 
 
 @dataclasses.dataclass(frozen=True)

@@ -2,7 +2,8 @@
 
 import collections
 import dataclasses
-from collections.abc import Iterable, Iterator
+import operator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import Any, TypeAlias
 
 import jax
@@ -25,6 +26,9 @@ from jaxsched._core import (
 )
 
 Column: TypeAlias = list[Any]  # a Python value for each run: a number, text, a tuple or None
+# The name of a run's entry, such as "schedule", and then the path of a field in it. A plain value
+# has only the name.
+InputKey: TypeAlias = tuple[str, ...]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -33,16 +37,40 @@ class StudyResult:
 
     Args:
         final: a row for each run, measured after its last update. NaN if the run was stopped.
-        steps: the numbers of updates after which the curves were measured.
+        steps: the numbers of updates after which the curves were measured: the multiples of
+            `every`, and the runs' lengths.
         curves: of shape `[runs, steps, ...]`. NaN after a run has ended or was stopped.
         updates: how many were computed. An update that several runs have in common counts once,
-            and runs that were loaded from a folder do not count.
+            and what was loaded from a folder does not count.
+        stopped: the index of each run that was stopped, with the cause.
+        _last_state: what `state` calls, if the states were kept.
     """
 
     final: PyTree
     steps: np.ndarray
     curves: PyTree
     updates: int
+    stopped: dict[int, str] = dataclasses.field(default_factory=dict)
+    _last_state: Callable[[int], PyTree] | None = dataclasses.field(default=None, repr=False)
+
+    def state(self, run: int | np.integer) -> PyTree:
+        """A run's state after its last update. The study must have had `keep_states=True`."""
+        if self._last_state is None:
+            raise ValueError(
+                "state: the states were not kept: call study with keep_states=True. With a folder,"
+                " that trains each run only from its latest checkpoint."
+            )
+        size = len(jax.tree.leaves(self.final)[0])
+        if not -size <= operator.index(run) < size:
+            raise IndexError(f"state: there is no run {run}: give one from 0 to {size - 1}.")
+        return self._last_state(operator.index(run) % size)
+
+    def __getstate__(self) -> dict[str, object]:
+        """A pickle holds the measurements. The states are tied to this process's functions."""
+        return vars(self) | {"_last_state": None}
+
+    def __setstate__(self, fields: dict[str, object]) -> None:
+        vars(self).update({"stopped": {}} | fields)
 
 
 def tabulate(batch: PyTree, results: StudyResult | PyTree) -> list[dict[str, Any]]:
@@ -71,41 +99,53 @@ def tabulate(batch: PyTree, results: StudyResult | PyTree) -> list[dict[str, Any
 
 def input_columns(batch: PyTree) -> Iterator[tuple[str, Column]]:
     """The name and the values of each field or plain value that differs between the runs."""
-    parts = jax.tree.leaves_with_path(batch, is_leaf=lambda part: isinstance(part, Schedule))
-    has_several_schedules = sum(isinstance(part, Schedule) for _, part in parts) > 1
-    for path, part in parts:
-        if isinstance(part, Schedule):
-            prefix = f"{column_name(path, 'input')}." if has_several_schedules else ""
-            for name, values in varying_fields(part).items():
-                yield prefix + name, values
-        elif _is_scalar_column(part):
-            values = np.asarray(part).tolist()
-            if len(set(values)) > 1:
-                yield column_name(path, "input"), list(map(_as_written, values))
+    inputs = all_inputs(batch)
+    names = input_names(inputs)
+    for key, values in inputs.items():
+        if len(set(values)) > 1:
+            written = list(map(as_written, values))
+            if len(set(written)) > 1:  # 0.1 in float32 and 0.1 in float64 are now the same
+                yield names[key], written
 
 
 def varying_fields(batch: Schedule) -> dict[str, Column]:
-    """The values of each field that differs within a batch, and `type` if the class differs.
+    """The values of each field that differs within a batch, and `type` if the class differs."""
+    return dict(input_columns(batch))
 
-    A run that lacks a field has None there. A nested field goes by its own name if that is unique,
-    and otherwise by its path.
+
+def all_inputs(batch: PyTree) -> dict[InputKey, Column]:
+    """The values of every field and plain number. A run that lacks a field has None there."""
+    columns: dict[InputKey, Column] = {}
+    for path, part in jax.tree.leaves_with_path(batch, lambda part: isinstance(part, Schedule)):
+        entry = column_name(path, "input")
+        if isinstance(part, Schedule):
+            size = batch_size(part) or 0
+            for field_path, rows, values in _field_values(part, np.arange(size), ()):
+                column = columns.setdefault((entry, *field_path), [None] * size)
+                for row, value in zip(rows.tolist(), values, strict=True):
+                    column[row] = value
+        elif _is_scalar_column(part):
+            columns[entry,] = np.asarray(part).tolist()
+    return columns
+
+
+def input_names(keys: Collection[InputKey]) -> dict[InputKey, str]:
+    """A nested field goes by its own name if that is unique in its schedule, or else by its path.
+
+    If a run has several schedules, the name of the entry comes first.
     """
-    size = batch_size(batch) or 0
-    columns: dict[FieldPath, Column] = collections.defaultdict(lambda: [None] * size)
-    for path, rows, values in _field_values(batch, np.arange(size), ()):
-        for row, value in zip(rows.tolist(), values, strict=True):
-            columns[path][row] = value
+    fields = [key for key in keys if len(key) > 1]
+    has_several_schedules = len({key[0] for key in fields}) > 1
+    counts = collections.Counter((key[0], key[-1]) for key in fields)
 
-    name_counts = collections.Counter(path[-1] for path in columns)
-    varying = {}
-    for path, values in columns.items():
-        if len(set(values)) <= 1:
-            continue
-        written = list(map(_as_written, values))
-        if len(set(written)) > 1:  # 0.1 in float32 and 0.1 in float64 are now the same
-            name = path[-1] if name_counts[path[-1]] == 1 else ".".join(path)
-            varying[name] = written
-    return varying
+    def name_of(key: InputKey) -> str:
+        entry, *path = key
+        if not path:
+            return entry
+        name = path[-1] if counts[entry, path[-1]] == 1 else ".".join(path)
+        return f"{entry}.{name}" if has_several_schedules else name
+
+    return {key: name_of(key) for key in keys}
 
 
 def column_name(path: jax.tree_util.KeyPath, unnamed: str) -> str:
@@ -157,13 +197,13 @@ def _field_values(
             yield place.path, rows, (tuple(x) if type(x) is list else x for x in values)
 
 
-def _as_written(value: object) -> object:
+def as_written(value: object) -> object:
     """A value as the user wrote it: "5%" for a share, and 0.1 for the float32 0.10000000149.
 
     A float with few significant bits, such as 2**-12, is exact in float32, so it keeps all digits.
     """
     if isinstance(value, tuple):
-        return tuple(map(_as_written, value))
+        return tuple(map(as_written, value))
     value = shares_as_text(value)
     if not isinstance(value, float) or not 0 < abs(value) < 2**24:
         return value

@@ -10,6 +10,7 @@ import jax
 import jaxsched
 from jaxsched._cli.commands import COMMANDS
 from jaxsched._cli.forecast import forecast
+from jaxsched._cli.plan import plan
 
 # Exit statuses. `check` exits with 1 if it has findings.
 _MISTAKE = 2  # as click does for bad usage
@@ -55,7 +56,7 @@ def _print_line(label: str, message: object) -> None:
 
 @click.group(
     cls=_Program,
-    commands=[*COMMANDS, forecast],
+    commands=[*COMMANDS, plan, forecast],
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(jaxsched.__version__, prog_name="jaxsched")

@@ -8,10 +8,11 @@ from typing import TYPE_CHECKING, Any, TypeAlias, overload
 import jax
 import numpy as np
 
-from jaxsched._batches import stack
+from jaxsched._batches import Plan, stack
 from jaxsched._core import PyTree, Schedule, ScheduleLike, batch_size
 from jaxsched._report.extent import Extent
 from jaxsched._report.figures import add_legend, axes_for, colours_for, literal
+from jaxsched._report.plan_plots import plot_plan
 from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.result_plots import plot_results
 from jaxsched._report.survey import Survey
@@ -28,7 +29,7 @@ Plottable: TypeAlias = ScheduleLike | Sequence[ScheduleLike] | Mapping[Any, Sche
 
 @overload
 def plot(
-    *schedules: Plottable,
+    *schedules: Plottable | Plan,
     total_steps: float | None = None,
     results: None = None,
     log: bool = False,
@@ -77,7 +78,7 @@ def plot(
 
     Args:
         schedules: one, several (one by one, in a list, or in a dict of names), or a batch, whose
-            lines are labelled by the fields that vary.
+            lines are labelled by the fields that vary. Or a `plan`, which is drawn as a tree.
         total_steps: the length to draw. By default it is the one that `describe` shows, and for
             several schedules the longest of those.
         results: what `sweep` or `study` returned for the batch, to draw instead of the schedules:
@@ -95,6 +96,11 @@ def plot(
         if len(schedules) != 1 or total_steps:
             raise TypeError("plot: with results, give the batch of the sweep, and no total_steps.")
         return plot_results(schedules[0], results, log=log, ax=ax)
+
+    if len(schedules) == 1 and isinstance(schedules[0], Plan):
+        if total_steps or log:
+            raise TypeError("plot: a plan is drawn whole: leave out total_steps and log.")
+        return plot_plan(schedules[0], ax)
 
     labelled = _labelled_schedules(schedules)
     # By default, draw one step past the run, to show the value at which the schedule arrives.

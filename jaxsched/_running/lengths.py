@@ -17,44 +17,45 @@ from jaxsched._core import (
     own_fields,
 )
 
-MOST_STEPS = 2**31 - 1  # the index of an update is an int32
+_MOST_STEPS = 2**31 - 1  # the index of an update is an int32
 
 
-def lengths_of(runs: PyTree, steps: object, size: int) -> np.ndarray:
+def lengths_of(runs: PyTree, steps: object, size: int, caller: str) -> np.ndarray:
     """The number of updates of each run: `steps` if given, or else the length of its schedules."""
     if steps is None:
-        return _checked(_lengths_of_schedules(runs, size), "total_steps")
+        return _checked(_lengths_of_schedules(runs, size, caller), "total_steps", caller)
     try:
         given = np.asarray(steps)
     except ValueError:
         given = np.asarray(None)
     if not is_real(given) or given.shape not in ((), (size,)):
         raise ValueError(
-            f"study: steps={brief(steps)} is not a number, or a list with one for each of the"
+            f"{caller}: steps={brief(steps)} is not a number, or a list with one for each of the"
             f" {size} runs."
         )
-    return _checked(np.broadcast_to(given, size), "steps")
+    return _checked(np.broadcast_to(given, size), "steps", caller)
 
 
-def checked_every(every: int | None) -> int | None:
-    if every is None:
+def checked_interval(given: int | None, name: str) -> int | None:
+    """A number of updates between two events of a study, such as its measurements."""
+    if given is None:
         return None
-    if not is_real(every) or np.ndim(every):
-        raise TypeError(f"study: every={brief(every)} is not a number: give a count of updates.")
-    return int(_checked(np.ravel(every), "every")[0])
+    if not is_real(given) or np.ndim(given) or isinstance(given, bool):
+        raise TypeError(f"study: {name}={brief(given)} is not a number: give a count of updates.")
+    return int(_checked(np.ravel(given), name, "study")[0])
 
 
-def _checked(counts: np.ndarray, name: str) -> np.ndarray:
-    valid = (counts >= 1) & (counts <= MOST_STEPS) & (counts == np.floor(counts))
+def _checked(counts: np.ndarray, name: str, caller: str) -> np.ndarray:
+    valid = (counts >= 1) & (counts <= _MOST_STEPS) & (counts == np.floor(counts))
     if not valid.all():
         raise ValueError(
-            f"study: {name}={counts[~valid][0]:g} is not a count of updates: give a whole number"
+            f"{caller}: {name}={counts[~valid][0]:g} is not a count of updates: give a whole number"
             " from 1 to 2**31 - 1."
         )
     return counts.astype(np.int64)
 
 
-def _lengths_of_schedules(runs: PyTree, size: int) -> np.ndarray:
+def _lengths_of_schedules(runs: PyTree, size: int, caller: str) -> np.ndarray:
     """The length that the schedules of each run agree on.
 
     If any of them states a length, as `total_steps` does, only the stated ones count. Otherwise all
@@ -75,17 +76,17 @@ def _lengths_of_schedules(runs: PyTree, size: int) -> np.ndarray:
     fix = "Pass steps=, a length or one for each run."
     if (rows := np.flatnonzero(np.isnan(longest))).size:
         raise ValueError(
-            f"study: run {rows[0]} has no one length: one of its schedules combines parts of"
-            f" different lengths. {fix}"
+            f"{caller}: run {rows[0]} has no one length: one of its schedules combines parts"
+            f" of different lengths. {fix}"
         )
     if (rows := np.flatnonzero(np.isinf(longest))).size:
         raise ValueError(
-            f"study: run {rows[0]} has no length: its schedules have no total_steps, and not all of"
-            f" them end. {fix}"
+            f"{caller}: run {rows[0]} has no length: its schedules have no total_steps, and not"
+            f" all of them end. {fix}"
         )
     if (rows := np.flatnonzero(shortest != longest)).size:
         raise ValueError(
-            f"study: run {rows[0]} has no one length: its schedules have lengths of"
+            f"{caller}: run {rows[0]} has no one length: its schedules have lengths of"
             f" {shortest[rows[0]]:.0f} and of {longest[rows[0]]:.0f}. {fix}"
         )
     return longest

@@ -1,86 +1,188 @@
-"""The loop of a study: train a group of branches, record its measurements, and stop bad runs."""
+"""The loop of a study: train a group of branches, measure them, stop bad runs, and save."""
 
+import dataclasses
+from collections.abc import Sequence
+from typing import Protocol
+
+import jax
 import numpy as np
+from jax.sharding import Mesh
 from tqdm import tqdm
 
 from jaxsched._batches import Rows
-from jaxsched._core import PyTree
-from jaxsched._running.batch_job import BatchJob
-from jaxsched._running.lanes import Lanes
-from jaxsched._running.programs import Programs
-from jaxsched._running.progress_bar import show_progress_bar
-from jaxsched._running.records import Records
-from jaxsched._running.route import Arrival, BranchGroup, Widths, travel
-from jaxsched._running.sharing import Tree
-from jaxsched._running.stored import Folder, is_finite
+from jaxsched._core import Array, PyTree
+from jaxsched._running.devices import require_same_in_every_process
+from jaxsched._running.functions import State
+from jaxsched._running.measurements import Measurements
+from jaxsched._running.route import BranchGroup, Outcome, traverse
+from jaxsched._running.sharing import SERIES_LENGTH, Evaluator
+from jaxsched._running.state_store import Remaining, StateStore
+from jaxsched._running.stored import Folder
+from jaxsched._running.stream import Block, Reader
 
 
+class Engine(Protocol):
+    """What runs the user's functions on the devices: `Lanes` or `Sharded`.
+
+    A `series` has a row for each lane, with the values of its run at some steps in a row.
+    """
+
+    count: int  # of lanes
+
+    def start(self, series: Rows) -> State:
+        """New states, from `init`."""
+
+    def load(self, saved: Sequence[Sequence[Array]]) -> State:
+        """The given states, one for each branch."""
+
+    def branch(self, states: State, group: BranchGroup) -> State:
+        """The state of each branch's parent, in the branch's own lane."""
+
+    def place_series(self, series: Rows, branches: int, *, after_stops: bool) -> PyTree:
+        """The series on the devices, as `advance` takes it."""
+
+    def advance(
+        self, states: State, series: PyTree, series_start: int, steps: range, block: Block | None
+    ) -> State:
+        """Make the updates `steps`. The given states are used up."""
+
+    def measure(self, states: State, lanes: int) -> Rows:
+        """A row for each of the first so many lanes."""
+
+    def to_save(self, states: State, lanes: np.ndarray) -> list[Array]:
+        """The states of these lanes, as the `StateStore` takes them."""
+
+
+@dataclasses.dataclass
 class Trainer:
-    """Trains `runs`, and writes their measurements into the `rows` of `records`."""
+    """Trains what remains of a study, and records it in `measurements`, `store` and `folder`."""
 
-    def __init__(
-        self, job: BatchJob, programs: Programs, runs: Rows, records: Records, rows: np.ndarray
-    ) -> None:
-        self._job, self._records, self._watch = job, records, records.watch
-        self._tree = tree = Tree.of(runs, records.lengths[rows])
-        job.check_same((tree.order.tolist(), tree.common.tolist()), "values by their schedules")
-        self._rows = rows[tree.order]
-        self._widths = Widths(tree, job.chunk_size, job.mesh.size)
-        self._lanes = Lanes(job, programs, runs[tree.order], self._widths.widest)
-        self._updates, self._has_stopped = tree.updates, False
+    runs: Rows
+    remaining: Remaining
+    engine: Engine
+    mesh: Mesh
+    evaluator: Evaluator
+    reader: Reader | None
+    measurements: Measurements
+    store: StateStore
+    folder: Folder | None
+    progress_bar: tqdm
+    updates: int = 0  # made so far
+    _has_stopped_runs: bool = False
+    _is_resuming: bool = False  # whether the group in training starts from saved states
 
-    def run(self, folder: Folder | None, progress_bar: bool | None) -> int:
-        """Returns the number of updates that it took."""
-        with show_progress_bar(self._updates, 0, "update", progress_bar) as bar:
-            travel(
-                self._tree,
-                self._lanes.count,
-                line_up=self._lanes.line_up,
-                train=lambda states, group: self._train(states, group, folder, bar),
-            )
-        return self._updates
+    def train(self) -> None:
+        traverse(self.remaining.tree, self.engine.count, line_up=self._line_up, train=self._train)
 
-    def _train(
-        self, states: PyTree, group: BranchGroup, folder: Folder | None, bar: tqdm
-    ) -> Arrival:
-        branches, records, points = group.branches, self._records, self._watch.steps
-        rows = np.concatenate([self._rows[branch.first : branch.stop] for branch in branches])
+    def _line_up(self, states: State | None, group: BranchGroup) -> State:
+        self._is_resuming = states is None and group.start > 0
+        if states is not None:
+            return self.engine.branch(states, group)
+        if group.start == 0:
+            return self.engine.start(self._series(group, 0))
+        origins = [self.remaining.origins[row] for row in self._first_rows(group).tolist()]
+        return self.engine.load(self.store.read(origins))
+
+    def _first_rows(self, group: BranchGroup) -> np.ndarray:
+        """For each branch, one of its runs."""
+        return self.remaining.tree.order[[branch.first for branch in group.branches]]
+
+    def _series(self, group: BranchGroup, start: int) -> Rows:
+        rows = np.resize(self._first_rows(group), self.engine.count)
+        return self.evaluator.with_series(self.runs[rows], start)
+
+    def _train(self, states: State, group: BranchGroup) -> Outcome[State]:
+        """Train a group up to its stop, or until one of its branches is stopped."""
+        tree, branches = self.remaining.tree, group.branches
+        rows = np.concatenate([tree.order[branch.first : branch.stop] for branch in branches])
         lanes = np.repeat(np.arange(len(branches)), [branch.size for branch in branches])
-        width = self._widths.for_lanes(len(branches), after_stops=self._has_stopped)
-        step, going = group.start, np.ones(len(branches), bool)
-        while step < group.stop and going.all():
-            point = np.searchsorted(points, step, side="right")
-            is_watched = point < len(points) and points[point] <= group.stop
-            start, step = step, int(points[point]) if is_watched else group.stop
-            states = self._lanes.advance(states, group, range(start, step), width, bar.update)
-            ends = records.lengths[rows] == step
-            if not (is_watched or ends.any()):
+        longest = int(self.measurements.lengths[rows].max())
+
+        step, window, series = group.start, range(0), None
+        # A saved state may be the last of a shorter run, about which `keep` has not been asked.
+        pause = step if self._is_resuming else self._next_pause(step, group.stop)
+        while True:
+            while step < pause:
+                if step not in window:
+                    window = range(step, step + SERIES_LENGTH)
+                    series = self.engine.place_series(
+                        self._series(group, step), len(branches), after_stops=self._has_stopped_runs
+                    )
+                block = self.reader.block_with(step, longest) if self.reader else None
+                steps = range(step, min(pause, window.stop, block.updates.stop if block else pause))
+                states = self.engine.advance(states, series, window.start, steps, block)
+                jax.block_until_ready(states)
+                step = steps.stop
+                self.updates += len(steps) * len(branches)
+                self.progress_bar.update(len(steps) * len(branches))
+
+            goes_on, is_over = self._measure(states, step, rows, lanes)
+            is_last = step == group.stop or not goes_on.all()
+            if step > group.start:  # otherwise the states have just been loaded
+                if self.reader and (is_last or self.store.is_checkpoint(step)):
+                    self.reader.record(step - 1)
+                self._save_states(states, step, rows, lanes)
+            if self.folder is not None and is_over.any():
+                over = np.sort(rows[is_over])
+                self.folder.save_results(over, self.measurements.results_of(over))
+            if is_last:
                 break
+            pause = self._next_pause(step, group.stop)
 
-            needed = len(branches) if is_watched else lanes[ends].max() + 1
-            measured = self._lanes.measure(states, self._widths.for_lanes(needed))[:needed]
-            finite = is_finite(measured)
-            if is_watched:
-                records.curves[rows, point] = measured[lanes]
-                going = self._going(measured, finite, np.unique(lanes[~ends]), step)
-            scored = np.flatnonzero(ends)[finite[lanes[ends]]]
-            records.final[rows[scored]] = measured[lanes[scored]]
-            over = np.sort(rows[ends | ~going[lanes]])
-            records.trained[over] = step
-            if folder is not None and len(over):
-                folder.save(over, records.rows[over])
+        for lane in np.flatnonzero(~goes_on):
+            spared = tree.updates_left(branches[lane], step)
+            self.progress_bar.total = (self.progress_bar.total or 0) - spared
+            self._has_stopped_runs = True
+        return Outcome(states, step, goes_on)
 
-        for lane in np.flatnonzero(~going):
-            self._updates -= self._tree.updates_left(branches[lane], step)
-            bar.total, self._has_stopped = self._updates, True
-        return Arrival(states, step, going)
+    def _next_pause(self, step: int, stop: int) -> int:
+        """The next step at which there is something to measure or to save."""
+        points, interval = self.measurements.steps, self.store.checkpoint_every
+        next_point = points[np.searchsorted(points, step, side="right") :][:1].tolist()
+        next_checkpoint = [step - step % interval + interval] if interval else []
+        return min([stop, *next_point, *next_checkpoint])
 
-    def _going(
-        self, measured: Rows, finite: np.ndarray, lanes: np.ndarray, step: int
-    ) -> np.ndarray:
-        """Which lanes go on. Only the given ones have runs that could."""
-        going = np.ones(len(finite), bool)
-        going[lanes] = [finite[lane] and self._watch.keeps(measured, lane, step) for lane in lanes]
-        if self._watch.keep is not None:
-            self._job.check_same(going.tolist(), "keep functions")
-        return going
+    def _measure(
+        self, states: State, step: int, rows: np.ndarray, lanes: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Record what is due at this step. The run `rows[i]` is in the lane `lanes[i]`.
+
+        Returns which lanes go on, and which of the rows have now ended or are stopped.
+        """
+        record, rules = self.measurements, self.measurements.rules
+        goes_on, ends = np.ones(lanes[-1] + 1, bool), record.lengths[rows] == step
+        point = int(np.searchsorted(record.steps, step))
+        is_point = point < len(record.steps) and record.steps[point] == step
+        if not (is_point or ends.any()):
+            return goes_on, ends
+
+        measured = self.engine.measure(states, len(goes_on) if is_point else lanes[ends].max() + 1)
+        causes = np.array(rules.divergence(measured), object)
+        if is_point:
+            record.curves[rows, point] = measured[lanes]
+        record.stop_causes[rows[ends]] = causes[lanes[ends]]
+        is_scored = ends & (record.stop_causes[rows] == "")
+        record.final[rows[is_scored]] = measured[lanes[is_scored]]
+
+        if rules.applies_at(step):
+            for lane in np.unique(lanes[~ends]):
+                causes[lane] = causes[lane] or rules.keep_cause(measured, lane, step)
+                goes_on[lane] = not causes[lane]
+            if rules.keep is not None:
+                require_same_in_every_process(
+                    goes_on.tolist(), "keep functions", self.mesh, "study"
+                )
+        is_stopped = ~ends & ~goes_on[lanes]
+        record.stop_causes[rows[is_stopped]] = causes[lanes[is_stopped]]
+        record.trained_steps[rows[ends | is_stopped]] = step
+        return goes_on, ends | is_stopped
+
+    def _save_states(self, states: State, step: int, rows: np.ndarray, lanes: np.ndarray) -> None:
+        record, store = self.measurements, self.store
+        is_sound = record.stop_causes[rows] == ""
+        ends = is_sound & (record.lengths[rows] == step)
+        is_wanted = is_sound if store.is_checkpoint(step) else ends & store.keep_states
+        saved, first = np.unique(lanes[is_wanted], return_index=True)
+        if len(saved):
+            ending = [rows[ends & (lanes == lane)] for lane in saved]
+            store.save(self.engine.to_save(states, saved), step, rows[is_wanted][first], ending)

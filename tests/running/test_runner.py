@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.sharding import AxisType
 
 import jaxsched as js
 from jaxsched._running import progress_bar
@@ -27,7 +28,7 @@ def one_by_one():
 
 
 @pytest.mark.parametrize(("chunk_size", "devices"), [(None, 2), (3, 1), (3, 2), (100, 1)])
-def test_equals_the_runs_made_one_by_one_in_one_trace(one_by_one, chunk_size, devices):
+def test_equals_the_runs_made_one_by_one_in_one_trace_a_call(one_by_one, chunk_size, devices):
     traces = []
 
     def train(*arguments):
@@ -39,7 +40,7 @@ def test_equals_the_runs_made_one_by_one_in_one_trace(one_by_one, chunk_size, de
             train, BATCH, TARGET, chunk_size=chunk_size, devices=jax.devices()[:devices]
         )
         chex.assert_trees_all_close(results, one_by_one, rtol=2e-5)
-    assert len(traces) == 1
+    assert len(traces) == 2
 
 
 def test_chunks_are_spread_over_all_devices():
@@ -70,7 +71,7 @@ def test_progress_bar(capsys, monkeypatch):
 
 def test_continues_after_a_kill(tmp_path):
     killed = subprocess.run([sys.executable, job.__file__, "sweep", tmp_path])
-    kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("rows-*")}
+    kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("runs-*")}
     assert (killed.returncode, len(kept)) == (-signal.SIGKILL, 2)
     assert len(js.load_results(tmp_path)) == 4
     assert list(tmp_path.glob("*.part"))
@@ -90,11 +91,17 @@ def test_two_processes(tmp_path, one_by_one):
     finally:
         for process in processes:
             process.kill()
-    alone = job.study().curves
+    alone, weights = job.study().curves, job.sharded_one_by_one()
     for rank in "01":
         with np.load(tmp_path / f"seen-by-{rank}.npz") as seen:
             np.testing.assert_allclose(seen["sweep"], [one_by_one["curve"]] * 2, rtol=2e-5)
             np.testing.assert_allclose(seen["study"], [alone] * 2, rtol=1e-6)
+            np.testing.assert_allclose(seen["sharded"], weights.sum(axis=(1, 2)), rtol=1e-5)
+    saved = job.sharded_study(
+        job.mesh_of(2, AxisType.Explicit), folder=tmp_path / "sharded", keep_states=True
+    )
+    assert saved.updates == 0
+    np.testing.assert_allclose(saved.state(1)["weights"], weights[1], rtol=1e-5)
 
 
 def test_a_folder_keeps_any_result_across_chunk_sizes_and_damage(tmp_path):
@@ -109,18 +116,33 @@ def test_a_folder_keeps_any_result_across_chunk_sizes_and_damage(tmp_path):
     first = run(chunk_size=2)
     assert first[:2] == ([0, 1, 2, 3, 4], [False, False, False, True, True])
     assert run(chunk_size=3, devices=jax.devices()[:1]) == first
-    (tmp_path / "new" / "rows-2-3.npz").write_bytes(b"PK\x03\x04 cut short")
-    with pytest.warns(UserWarning, match="rows-2-3.npz is damaged"):
+    next(tmp_path.glob("new/runs-2-3-*")).write_bytes(b"PK\x03\x04 cut short")
+    with pytest.warns(UserWarning, match=r"runs-2-3-.*npz is damaged"):
         assert run() == first
 
 
-def test_a_folder_notices_a_change_behind_a_function_child(tmp_path):
+def test_a_folder_tells_plain_functions_apart_by_their_code(tmp_path):
+    def sweep(*functions):
+        return js.sweep(lambda s: s(0), js.stack(functions), folder=tmp_path).tolist()
+
     factor = [1.0]
-    batch = VALUES * (lambda step: factor[0])
-    js.sweep(lambda schedule: schedule(0), batch, folder=tmp_path)
+    first, second = lambda step: factor[0], lambda step: 5.0
+    assert [sweep(first, second), sweep(second), len(js.load_results(tmp_path))] == [[1, 5], [5], 2]
     factor[0] = 2.0
-    with pytest.raises(ValueError, match="different traced program"):
-        js.sweep(lambda schedule: schedule(0), batch, folder=tmp_path)
+    assert sweep(second, first) == [5, 2]
+
+
+def test_lengths_that_a_fixed_loop_ignores_give_a_warning():
+    def train(schedule, length=None):
+        steps = length or schedule.total_steps.astype(int)
+        return jax.lax.fori_loop(0, steps, lambda _, count: count + 1, 0)
+
+    runs = js.grid(js.WarmupCosine(peak_value=1, total_steps=1), total_steps=[3, 5])
+    with pytest.warns(UserWarning, match=r"lengths from 3 to 5.*jaxsched\.study"):
+        js.sweep(lambda schedule: train(schedule, 4), runs)
+    assert js.sweep(train, runs).tolist() == [3, 5]
+    js.sweep(lambda schedule: train(schedule, 4), runs.replace(total_steps=4))
+    js.sweep(lambda schedule: jnp.searchsorted(jnp.arange(99.0), schedule(0)), runs)
 
 
 def test_under_the_callers_own_mesh():
@@ -139,15 +161,14 @@ def test_a_folder_of_other_work_is_refused(tmp_path):
             js.sweep(train, batch, np.array(data), folder=tmp_path)
 
     js.sweep(train, VALUES, np.array([1, 2]), folder=tmp_path)
-    refused("a different batch", batch=js.grid(js.Constant(0), value=[0, 1, 2, 3, 5]))
     refused("different shared data", data=(1, 3))
     closed_over["scale"] = 2
     refused("a different traced program")
     closed_over.update(scale=1, table=np.float32(np.arange(100_000) == 54_321))
     refused("a different traced program")
+    refused("a different traced program", batch=js.stack([js.Noam(d_model=4)]))
     (tmp_path / "sweep.json").unlink()
-    with pytest.raises(ValueError, match=r"no sweep\.json"):
-        js.sweep(train, VALUES, np.array([1, 2]), folder=tmp_path)
+    refused("a different traced program")
 
 
 @pytest.mark.parametrize(

@@ -13,7 +13,7 @@ import pytest
 
 import jaxsched as js
 from jaxsched._batches import Rows
-from jaxsched._running import lanes, route, sharing
+from jaxsched._running import devices, lanes, route, sharing
 from tests.optional import train_state
 
 WSD = js.WarmupStableDecay(peak_value=1, warmup_steps=2, total_steps=20, decay_steps="20%")
@@ -92,7 +92,7 @@ def test_random_trees_give_the_runs_made_one_by_one(chunk_size, devices):
         )
         curves = [[run[at] if at < len(run) else np.nan for at in result.steps] for run in states]
         np.testing.assert_array_equal(result.curves, curves)
-        assert result.updates == distinct_updates(seen)
+        assert result.updates == distinct_updates(seen) == js.plan(runs, lengths).updates
 
 
 def test_long_runs_part_on_the_right_step_without_all_their_values(monkeypatch):
@@ -100,12 +100,12 @@ def test_long_runs_part_on_the_right_step_without_all_their_values(monkeypatch):
     base = {"rate": drop, "decay": js.Constant(0), "seed": 0}
     runs = js.grid(base, boundaries=[[511], [512], [513], [4096], [9000]])
     seen = histories(runs, [9001] * 5)
-    sizes, call_batch = [], lanes.call_batch
-    for module in ("lanes", "sharing"):
-        monkeypatch.setattr(
-            f"jaxsched._running.{module}.call_batch",
-            lambda batch, steps: sizes.append(len(steps)) or call_batch(batch, steps),
-        )
+    sizes, call_batch = [], sharing.call_batch
+    monkeypatch.setattr(
+        sharing,
+        "call_batch",
+        lambda batch, steps: sizes.append(len(steps)) or call_batch(batch, steps),
+    )
     result = js.study(init, step, measure, runs, steps=9001)
     assert result.final.tolist() == [states_of(history)[-1] for history in seen]
     assert (result.updates, max(sizes)) == (distinct_updates(seen), 4096)
@@ -218,7 +218,10 @@ def test_an_optimizer_that_is_kept_in_the_state():
     np.testing.assert_allclose(run(injected, with_rate), WSD(range(20)).sum())
     with pytest.warns(UserWarning, match="values has no effect on step.*tree_set"):
         run(injected)
-    with pytest.raises(UserWarning, match="no effect"):  # before JAX's error of a leaked tracer
+    with (
+        pytest.warns(UserWarning, match="no effect"),
+        pytest.raises(TypeError, match="closed over"),
+    ):
         run(optax.adam)
     with pytest.raises(TypeError, match=r"static field of TrainState.*tree_set"):
         run(lambda _: optax.sgd(0.0), lambda state, rate: state.replace(tx=optax.sgd(rate)))
@@ -235,38 +238,67 @@ def test_no_run_is_trained_past_its_end():
     assert seen == {(length, index) for length in (2, 5, 9) for index in range(length)}
 
 
-def test_one_trace_and_few_compiles_for_many_branch_points():
+def test_few_traces_and_compiles_for_many_branch_points(monkeypatch):
     traces, runs = [], js.grid(WSD, total_steps=range(10, 70), peak_value=[1, 2])
 
     def step(total, rate, _):
         traces.append(1)
         return total + rate
 
-    def keep(total, step):
-        return total < 50
-
-    functions, options = (jnp.zeros_like, step, abs), {"devices": jax.devices()[:1]}
-    js.study(*functions, runs, every=5, keep=keep, **options)
-    mesh = jax.sharding.Mesh(options["devices"], ("runs",))
-    assert 2 <= js._running.programs.programs_for(*functions, mesh).advance._cache_size() <= 5
+    widths = widths_used(monkeypatch)
+    options = {"every": 5, "keep": lambda total, _: total < 50, "devices": jax.devices()[:1]}
+    js.study(jnp.zeros_like, step, abs, runs, **options)
+    assert 2 <= len(widths) <= 5
     assert len(traces) <= 3  # the checks trace it too, but another width does not
 
 
+def widths_used(monkeypatch):
+    widths, advance = set(), lanes.Lanes.advance
+
+    def noted(self, states, series, *others):
+        widths.add(len(jax.tree.leaves(series)[0]))
+        return advance(self, states, series, *others)
+
+    monkeypatch.setattr(lanes.Lanes, "advance", noted)
+    return widths
+
+
+def test_the_default_chunk_fits_the_states_into_memory(monkeypatch):
+    widths = widths_used(monkeypatch)
+    monkeypatch.setattr(devices, "memory_per_device", lambda _: 8 * 3 * 4000)
+    runs = np.arange(12.0)
+    result = js.study(lambda x: jnp.full(1000, x), lambda x, *_: x + 1, jnp.max, runs, steps=2)
+    assert (result.final.tolist(), widths) == ((runs + 2).tolist(), {3 * 2})
+
+
+def test_large_states_are_regrouped_slice_by_slice():
+    def init(_):
+        return jnp.arange(30_011.0), jnp.zeros((3, 5), bool), jnp.zeros(0)
+
+    def step(state, rate, _):
+        return state[0] + rate, state[1] ^ (rate > 2), state[2]
+
+    drop = js.Piecewise(init_value=1, boundaries=[1], values=[1])
+    runs = js.grid(drop, init_value=[1, 5], values=[[2], [3], [4]])
+    final = js.study(init, step, lambda state: state[:2], runs, steps=2).final
+    np.testing.assert_array_equal(final[0], np.arange(30_011) + np.c_[[3, 4, 5, 7, 8, 9]])
+    np.testing.assert_array_equal(final[1].mean(axis=(1, 2)), [0, 1, 1, 1, 0, 0])
+
+
 def test_the_states_held_do_not_grow_with_the_runs(monkeypatch):
-    alive, most, call = [], [0], lanes.Lanes._call
+    most, advance = [0], lanes.Lanes.advance
 
-    def counted(self, program, *arguments):
-        result = call(self, program, *arguments)
-        alive[:] = [ref for ref in alive if ref() is not None and not ref().is_deleted()]
-        alive.append(weakref.ref(result))
-        most[0] = max(most[0], sum(len(ref()) for ref in alive))
-        return result
+    def counted(*arguments):
+        states = [array for array in jax.live_arrays() if array.shape[1:] == (7, 11)]
+        most[0] = max(most[0], sum(map(len, states)))
+        return advance(*arguments)
 
-    monkeypatch.setattr(lanes.Lanes, "_call", counted)
-    table = js.Piecewise(init_value=0, boundaries=[1, 2, 3, 4], values=[0] * 4)
-    runs = js.grid(table, values=list(itertools.product(range(4), repeat=4)))
-    assert summed(runs, steps=5, chunk_size=4).updates == 1 + 4 + 16 + 64 + 256
-    assert most[0] <= 4 * math.log2(256)
+    monkeypatch.setattr(lanes.Lanes, "advance", counted)
+    table = js.Piecewise(init_value=0, boundaries=[1, 2, 3], values=[0] * 3)
+    runs = js.grid(table, values=list(itertools.product(range(4), repeat=3)))
+    functions = lambda _: jnp.zeros((7, 11)), lambda total, rate, _: total + rate, jnp.max
+    assert js.study(*functions, runs, steps=4, chunk_size=4).updates == 1 + 4 + 16 + 64
+    assert 4 <= most[0] <= 4 * math.log2(64)
 
 
 def test_few_sets_of_states_wait_when_the_lanes_are_just_too_few():
@@ -277,7 +309,7 @@ def test_few_sets_of_states_wait_when_the_lanes_are_just_too_few():
         for pair in range(1, 34)
         for last in (0, 0.5)
     )
-    tree = sharing.Tree.of(Rows.of(runs), np.full(66, 40))
+    tree = sharing.Tree.of(Rows.of(runs), np.full(66, 40), sharing.Evaluator(Rows.of(runs)))
     held, counts = weakref.WeakSet(), []
 
     class States:
@@ -287,19 +319,46 @@ def test_few_sets_of_states_wait_when_the_lanes_are_just_too_few():
         states = States()
         held.add(states)
         counts.append(len(held))
-        return route.Arrival(states, group.stop, [True] * len(group.branches))
+        return route.Outcome(states, group.stop, [True] * len(group.branches))
 
-    route.travel(tree, 32, line_up=lambda *_: None, train=train)
+    route.traverse(tree, 32, line_up=lambda *_: None, train=train)
     assert max(counts) <= math.log2(66)
 
 
-def test_diverged_runs_stop():
+def test_diverged_runs_stop_and_are_reported():
     runs = js.grid(js.Constant(0), value=[1, 1e38, 2])
-    result = summed(runs, steps=10, every=2)
+    with pytest.warns(UserWarning, match="1 of 3 runs diverged.*run 1: result is infinite after 4"):
+        result = summed(runs, steps=10, every=2)
     np.testing.assert_array_equal(result.final, [10, np.nan, 20])
     np.testing.assert_array_equal(result.curves[1], np.float32([2e38, np.inf, *[np.nan] * 3]))
-    assert result.updates == 24
-    np.testing.assert_array_equal(summed(runs, steps=10).final, result.final)
+    assert (result.updates, result.stopped) == (24, {1: "result is infinite after 4 updates"})
+    with pytest.warns(UserWarning, match="infinite after 10"):
+        np.testing.assert_array_equal(summed(runs, steps=10).final, result.final)
+
+
+@pytest.mark.parametrize(
+    ("measured", "cause"),
+    [
+        ({"loss": 90.0, "perplexity": np.inf}, None),
+        ({"loss": 90.0, "ratio": np.nan}, None),
+        ({"error": 90.0, "perplexity": np.inf}, None),
+        ({"loss": np.inf, "accuracy": 0.1}, "loss is infinite after 2 updates"),
+        ({"error": np.nan, "accuracy": 0.1}, "error is NaN after 2 updates"),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:study. 1 of 1 runs diverged")
+def test_a_side_measurement_stops_nothing(measured, cause):
+    result = summed(js.stack([WSD]), lambda _: measured, steps=4, every=2)
+    assert result.stopped.get(0) == cause
+    np.testing.assert_equal(
+        result.final, {k: [np.nan if cause else x] for k, x in measured.items()}
+    )
+
+
+def test_the_length_of_one_run_does_not_stop_another():
+    runs, options = js.grid(js.Constant(0), value=[1, 1]), {"steps": [3, 8], "every": 4}
+    result = summed(runs, keep=lambda total, step: step != 3, **options)
+    assert (result.steps.tolist(), result.curves[1].tolist()) == ([3, 4, 8], [3, 4, 8])
 
 
 def test_keep_stops_a_branch_but_not_a_run_that_has_ended():
@@ -308,6 +367,7 @@ def test_keep_stops_a_branch_but_not_a_run_that_has_ended():
     np.testing.assert_array_equal(result.final, [8, 12, np.nan, np.nan])
     np.testing.assert_array_equal(result.curves[3], [6, 12, np.nan, np.nan])
     assert result.updates == 12
+    assert result.stopped == dict.fromkeys([2, 3], "keep returned False after 4 updates")
 
 
 def test_the_progress_bar_counts_updates(capsys):
@@ -351,7 +411,15 @@ def test_the_plot_has_steps_on_its_axis():
         ({"keep": lambda *_: True}, "pass every="),
         ({"every": 2, "keep": lambda *_: [True, True]}, "one True or False"),
         ({"every": 2, "keep": lambda total, _: total}, "one True or False"),
-        ({"folder": "gs://bucket/run"}, "is a URL"),
+        ({"folder": None, "checkpoint_every": 5}, "checkpoint_every needs .* folder="),
+        ({"checkpoint_every": 0}, "checkpoint_every=0 is not a count"),
+        ({"checkpoint_every": True}, "checkpoint_every=True is not a number"),
+        ({"folder": "memory://run", "checkpoint_every": 5}, "orbax cannot write states to memory"),
+        ({"folder": "memory://run", "keep_states": True}, "orbax cannot write states to memory"),
+        ({"trust_folder": "no"}, "trust_folder='no' is not True or False"),
+        ({"mesh": jax.make_mesh((2,), ("x",)), "devices": jax.devices()}, "not both"),
+        ({"mesh": jax.make_mesh((2,), ("x",)), "chunk_size": 4}, "leave out chunk_size"),
+        ({"mesh": jax.devices()}, "is not a mesh"),
     ],
 )
 def test_bad_input_is_refused_before_any_training(changes, message, tmp_path, monkeypatch):

@@ -40,7 +40,6 @@ def test_a_folder_of_another_study_is_refused(tmp_path):
     for change, message in [
         ({"limit": 99}, "keep stopped other runs"),
         ({"limit": 4}, "keep stopped other runs"),
-        ({"steps": 8}, "other lengths"),
         ({"every": 3}, "different value of every"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -51,27 +50,20 @@ def test_a_folder_of_another_study_is_refused(tmp_path):
 
 
 def test_the_schedules_own_code_is_part_of_the_program(tmp_path):
-    def study(rate):
-        runs = js.stack([lambda step: rate])
-        return js.study(abs, lambda x, rate, _: x + rate, abs, runs, steps=2, folder=tmp_path)
+    factor = [1.0]
 
-    assert (study(1.0).final, study(1.0).updates) == (3, 0)
+    class Scaled(js.Schedule):
+        level: js.Value
+
+        def formula(self, step):
+            return factor[0] * self.level
+
+    def study(**options):
+        runs = js.stack([Scaled(level=1)])
+        return js.study(abs, lambda x, rate, _: x + rate, abs, runs, steps=2, **options)
+
+    assert (study(folder=tmp_path).final, study(folder=tmp_path).updates) == (3, 0)
+    factor[0] = 2.0
+    assert study().final == 6
     with pytest.raises(ValueError, match="different traced program"):
-        study(2.0)
-
-
-def test_after_an_upgrade_short_runs_do_not_pass_for_diverged(tmp_path, monkeypatch):
-    def study(growth):  # the logistic map, in which rounding grows until nothing can be compared
-        def step(x, rate, _):
-            return growth * rate * x * (1 - x)
-
-        runs, options = js.grid(js.Constant(0), value=[1, 1]), {"steps": [60, 80], "every": 10}
-        return js.study(lambda _: 0.3, step, abs, runs, folder=tmp_path, **options)
-
-    study(3.9)
-    (tmp_path / "rows-1-1.npz").unlink()
-    monkeypatch.setattr(
-        "jaxsched._running.stored.digests.environment_digest", lambda *_: "upgraded"
-    )
-    with pytest.raises(ValueError, match="came out differently"):
-        study(3.7)
+        study(folder=tmp_path)

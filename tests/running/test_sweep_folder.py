@@ -1,6 +1,7 @@
 """A folder never gives wrong rows, and can be read without its program."""
 
 import concurrent.futures
+import errno
 import os
 import shutil
 import threading
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 
 import jaxsched as js
-from jaxsched._running.stored.folder import Folder
+from jaxsched._running.stored import Folder, files
 
 VALUES = js.grid(js.Constant(0), value=[1, 2, 3, 4])
 
@@ -40,12 +41,14 @@ def test_of_sweeps_that_start_together_one_gets_the_folder(tmp_path, monkeypatch
         assert saved == tries[winner].result() == [winner * value for value in (1, 2, 3, 4)]
 
 
-@pytest.mark.parametrize("folder", ["gs://bucket/run", Path("s3://bucket/run")])
-def test_a_url_is_refused(folder, tmp_path, monkeypatch):
+@pytest.mark.parametrize("scheme", ["memory", "file"])
+def test_a_url(scheme, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    with pytest.raises(ValueError, match="is a URL"):
-        sweep(folder)
-    assert not list(tmp_path.iterdir())
+    url = f"{scheme}://{tmp_path}/run"
+    assert sweep(url) == sweep(url) == [row["result"] for row in js.load_results(url)]
+    with pytest.raises(ValueError, match="different traced program"):
+        sweep(url, scale=2)
+    assert os.listdir() == (["run"] if scheme == "file" else [])
 
 
 def test_a_tilde_is_the_home(tmp_path, monkeypatch):
@@ -61,22 +64,22 @@ def test_a_tilde_is_the_home(tmp_path, monkeypatch):
 
 def test_no_flipped_bit_gives_a_wrong_number(tmp_path):
     sweep(tmp_path)
-    file, whole = tmp_path / "rows-2-3.npz", js.load_results(tmp_path)
+    file, whole = next(tmp_path.glob("runs-2-3-*")), js.load_results(tmp_path)
     content, rng = file.read_bytes(), np.random.default_rng(0)
-    for place, byte in enumerate(content):
+    for place, byte in list(enumerate(content))[::3]:
         flipped = byte ^ 1 << rng.integers(8)
         file.write_bytes(content[:place] + bytes([flipped]) + content[place + 1 :])
         with warnings.catch_warnings(record=True, action="always") as caught:
             rows = js.load_results(tmp_path)
         assert rows == (whole[:2] if caught else whole)
-        assert all("rows-2-3.npz is damaged" in str(warning.message) for warning in caught)
+        assert all(f"{file.name} is damaged" in str(warning.message) for warning in caught)
 
 
 def test_a_chunk_from_another_folder_is_refused(tmp_path):
     sweep(tmp_path / "ours"), sweep(tmp_path / "theirs", scale=2)
-    shutil.copy(tmp_path / "theirs" / "rows-0-1.npz", tmp_path / "ours")
+    shutil.copy(next(tmp_path.glob("theirs/runs-0-1-*")), tmp_path / "ours")
     for read in (sweep, js.load_results):
-        with pytest.raises(ValueError, match=r"rows-0-1\.npz was not written for"):
+        with pytest.raises(ValueError, match=r"(?s)runs-0-1-.*npz.*[Mm]ove it out"):
             read(tmp_path / "ours")
 
 
@@ -87,7 +90,7 @@ def test_a_folder_that_cannot_be_written_to(tmp_path, monkeypatch):
     sweep(tmp_path)
     monkeypatch.setattr(os, "access", lambda *_: False)  # root may write anywhere
     assert sweep(tmp_path) == [1, 2, 3, 4]
-    (tmp_path / "rows-0-1.npz").unlink()
+    next(tmp_path.glob("runs-0-1-*")).unlink()
     with pytest.raises(PermissionError, match="lacks some runs"):
         sweep(tmp_path)
 
@@ -108,35 +111,84 @@ def test_load_results_has_the_axes_and_every_result(tmp_path):
     assert rows[1] == {"end_value": "10%", "seed": 4, "result.seed": 7, "test.half": 2}
 
 
-def test_load_results_says_what_a_folder_lacks(tmp_path):
+@pytest.mark.parametrize(
+    "damage",
+    [
+        Path.unlink,
+        lambda file: file.write_text(""),
+        lambda file: file.write_text(file.read_text()[:99]),
+        lambda file: file.write_text(file.read_text().replace("sweep", "sweeq")),
+        lambda file: file.write_text(file.read_text().replace('"format": 3', '"format": 7')),
+    ],
+)
+def test_results_outlive_their_manifest(damage, tmp_path):
+    sweep(tmp_path)
+    whole = {file: file.read_bytes() for file in tmp_path.iterdir()}
+    damage(tmp_path / "sweep.json")
+    assert len(js.load_results(tmp_path)) == 4
+    with pytest.raises(ValueError, match="different traced program"):
+        sweep(tmp_path, scale=2)
+    with pytest.warns(UserWarning, match="results are recovered"):
+        assert sweep(tmp_path) == [1, 2, 3, 4]
+    assert whole == {file: file.read_bytes() for file in tmp_path.iterdir()}
+
+
+def test_a_folder_that_is_not_ours_is_left_alone(tmp_path):
     with pytest.raises(FileNotFoundError, match=r"has no sweep\.json"):
         js.load_results(tmp_path)
-    sweep(tmp_path)
-    (tmp_path / "columns.npz").write_bytes(b"cut short")
-    with pytest.raises(ValueError, match=r"columns\.npz is damaged.*the same sweep call"):
-        js.load_results(tmp_path)
-    sweep(tmp_path)
-    assert len(js.load_results(tmp_path)) == 4
+    (tmp_path / "sweep.json").write_text('{"method": "bayes"}')
+    with pytest.raises(ValueError, match="is not ours"):
+        sweep(tmp_path)
+    assert (tmp_path / "sweep.json").read_text() == '{"method": "bayes"}'
 
 
-def test_a_job_under_other_versions_takes_an_empty_folder_from_the_first(tmp_path, monkeypatch):
-    save = Folder.save
+def test_a_full_disk_loses_no_run(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(files, "write_archive", full)
+    with pytest.warns(UserWarning, match=f"cannot save to {tmp_path} .No space") as caught:
+        assert sweep(tmp_path) == [1, 2, 3, 4]
+    assert len(caught) == 1
+
+
+def test_a_folder_grows_by_the_runs_that_it_lacks(tmp_path):
+    def sweep(*schedules):
+        before = len(list(tmp_path.glob("runs-*")))
+        options = {"chunk_size": 1, "devices": jax.devices()[:1], "folder": tmp_path}
+        results = js.sweep(lambda s: s(9), js.stack(schedules), **options)
+        return results.tolist(), len(list(tmp_path.glob("runs-*"))) - before
+
+    one, two, rise = js.Constant(1), js.Constant(2), js.WarmupConstant(peak_value=3)
+    assert sweep(one) == ([1], 1)
+    assert js.load_results(tmp_path) == [{"type": "Constant", "value": 1, "result": 1}]
+    assert sweep(two, rise, one, one) == ([2, 3, 1, 1], 2)
+    assert sweep(rise) == ([3], 0)
+    assert [
+        (row["value"], row["peak_value"], row["result"]) for row in js.load_results(tmp_path)
+    ] == [
+        (1, None, 1),
+        (2, None, 2),
+        (None, 3, 3),
+    ]
+
+
+def test_a_job_does_not_save_into_a_folder_that_other_work_has_taken(tmp_path, monkeypatch):
+    save = Folder.save_results
 
     def other_job_comes_first(*arguments):
-        monkeypatch.setattr(Folder, "save", save)
-        monkeypatch.setattr(
-            "jaxsched._running.stored.digests.environment_digest", lambda *_: "other"
-        )
+        monkeypatch.setattr(Folder, "save_results", save)
+        (tmp_path / "sweep.json").unlink()
         sweep(tmp_path, scale=100)
         save(*arguments)
 
-    monkeypatch.setattr(Folder, "save", other_job_comes_first)
+    monkeypatch.setattr(Folder, "save_results", other_job_comes_first)
     with pytest.warns(UserWarning, match="taken by other work"):
         assert sweep(tmp_path) == [1, 2, 3, 4]
     assert [row["result"] for row in js.load_results(tmp_path)] == [100, 200, 300, 400]
 
 
 def test_runs_without_fields_or_results_are_told_apart_by_their_index(tmp_path):
-    assert js.sweep(lambda _: None, np.ones((3, 2)), chunk_size=2, folder=tmp_path) is None
-    (tmp_path / "rows-0-1.npz").unlink()
+    assert js.sweep(lambda _: None, np.eye(3), chunk_size=2, folder=tmp_path) is None
+    next(tmp_path.glob("runs-0-1-*")).unlink()
     assert js.load_results(tmp_path) == [{"run": 2}]

@@ -7,6 +7,7 @@ To record a new format, run this file with the release that writes it and a new 
 import json
 import pickle
 import sys
+import warnings
 from pathlib import Path
 
 import jax
@@ -93,15 +94,18 @@ def train(schedule, target):
     return {"loss": losses[-1], "curve": losses, "schedule": schedule}
 
 
-def sweep(folder, train=train, batch=None):
+def sweep(folder, train=train, batch=None, **options):
     batch = sweep_batch() if batch is None else batch
-    return js.sweep(train, batch, np.float32([3, -1, 0.5]), chunk_size=2, folder=folder)
+    target = np.float32([3, -1, 0.5])
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "sweep: the runs have lengths")
+        return js.sweep(train, batch, target, chunk_size=2, folder=folder, **options)
 
 
 BY_EPOCH = js.ByEpoch(FALL, steps_per_epoch=2)
 
 
-def sweep_of_states(folder, first_rate=0.3):
+def sweep_of_states(folder, first_rate=0.3, **options):
     """It is given an optimizer's state, and returns such states."""
 
     def train(steps, start):
@@ -110,10 +114,10 @@ def sweep_of_states(folder, first_rate=0.3):
 
     schedule = js.ByEpoch(FALL.replace(init_value=first_rate), steps_per_epoch=2)
     start = js.scheduled(optax.sgd, schedule).init(PARAMS)
-    return js.sweep(train, np.arange(3, 7), start, chunk_size=2, folder=folder)
+    return js.sweep(train, np.arange(3, 7), start, chunk_size=2, folder=folder, **options)
 
 
-def study(folder, shift=0):
+def study(folder, shift=0, **options):
     def step(params, values, index, target):
         return params - values["schedule"] * (params - target - shift + values["decay"] * params)
 
@@ -123,7 +127,39 @@ def study(folder, shift=0):
     base = {"schedule": STABLE.replace(total_steps=8, decay_steps="25%"), "decay": 0.0}
     runs = js.grid(base, total_steps=[8, 12], decay=[0, 0.1])
     target = np.float32([3, -1, 0.5])
-    return js.study(lambda *_: PARAMS, step, measure, runs, target, every=4, folder=folder)
+    return js.study(
+        lambda *_: PARAMS, step, measure, runs, target, every=4, folder=folder, **options
+    )
+
+
+def streamed_study(folder, lengths=(8, 12), **options):
+    """Since format 3 of folders."""
+
+    def step(params, rate, index, batch):
+        return params - rate * (params - batch)
+
+    runs = js.grid(STABLE.replace(total_steps=8, decay_steps="25%"), total_steps=lengths)
+    options |= {"batches": [np.float32([3, -1, index]) for index in range(24)], "every": 5}
+    if folder is not None:
+        options |= {"folder": folder, "checkpoint_every": 4}
+    return js.study(lambda _: PARAMS, step, jnp.sum, runs, keep_states=True, **options)
+
+
+def record_folders(folder):
+    def as_if_killed_before(name, rows):
+        next((folder / name).glob(f"r*-{rows}[-.]*npz")).unlink()
+
+    sweep(folder / "sweep")
+    as_if_killed_before("sweep", "4-5")
+    sweep_of_states(folder / "sweep-of-states")
+    as_if_killed_before("sweep-of-states", "2-3")
+    if hasattr(js, "study"):  # since format 2
+        study(folder / "study")
+        as_if_killed_before("study", "2-3")
+    if hasattr(js, "plan"):  # since format 3
+        streamed_study(folder / "streamed-study")
+    for marker in folder.glob("*/states/*/commit_success.txt"):
+        marker.write_text("")  # orbax notes the absolute path in it, and never reads that
 
 
 def record(folder):
@@ -132,13 +168,7 @@ def record(folder):
     if "shares" in RUNS:
         shares = SHARES, js.grid(SHARES, warmup_steps=[1, "5%"])
         (folder / "shares-of-a-run.pickle").write_bytes(pickle.dumps(shares))
-    sweep(folder / "sweep")
-    (folder / "sweep" / "rows-4-5.npz").unlink()  # as if it had been killed
-    sweep_of_states(folder / "sweep-of-states")
-    (folder / "sweep-of-states" / "rows-2-3.npz").unlink()
-    if hasattr(js, "study"):  # since format 2
-        study(folder / "study")
-        (folder / "study" / "rows-2-3.npz").unlink()
+    record_folders(folder)
     record_runs(folder)
 
 

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-import shutil
 from pathlib import Path
 
 import chex
@@ -119,84 +118,3 @@ def test_a_newer_format_in_the_old_layout_is_refused_by_name():
     start = recipes.PARAMS, recipes.optimizer_of("plain").init(recipes.PARAMS)
     with pytest.raises(ValueError, match=r"format 7.*upgrade jaxsched"):
         js.resume(serialization.from_state_dict(start, saved), recipes.COSINE)
-
-
-@pytest.fixture
-def folder(release, tmp_path):
-    return shutil.copytree(release / "sweep", tmp_path / "sweep")
-
-
-@every_release
-def test_a_half_finished_sweep_goes_on(folder):
-    kept = {file: file.read_bytes() for file in folder.iterdir()}
-    results, fresh = recipes.sweep(folder), recipes.sweep(None)
-    assert results.pop("schedule") == fresh.pop("schedule") == recipes.sweep_batch()
-    chex.assert_trees_all_close(results, fresh, rtol=1e-5)
-    assert kept == {file: file.read_bytes() for file in kept}
-    assert sorted(file.name for file in folder.glob("rows-*"))[2:] == ["rows-4-5.npz"]
-
-    written = {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-    chex.assert_trees_all_equal(recipes.sweep(folder)["curve"], results["curve"])
-    assert written == {file: file.stat().st_mtime_ns for file in folder.iterdir()}
-
-
-@every_release
-def test_a_half_finished_sweep_refuses_other_work(folder):
-    before = sorted(folder.iterdir())
-    with pytest.raises(ValueError, match="different traced program"):
-        recipes.sweep(folder, lambda schedule, target: recipes.train(schedule, 1.001 * target))
-    with pytest.raises(ValueError, match="different traced program"):
-        recipes.sweep(folder, lambda *arguments: recipes.train(*arguments)["loss"])
-    *first, last = js.unstack(recipes.sweep_batch())
-    with pytest.raises(ValueError, match="a different batch"):
-        recipes.sweep(folder, batch=js.stack([*first, last.replace(steps=5)]))
-    assert sorted(folder.iterdir()) == before
-
-
-def test_a_finished_sweep(tmp_path):
-    folder = shutil.copytree(FORMATS / "sweep", tmp_path / "sweep")
-    batch = js.grid(js.Constant(0), value=range(5))
-    assert js.sweep(lambda s: s(0), batch, folder=folder).tolist() == [0, 1, 2, 3, 4]
-    assert len(list(folder.glob("rows-*"))) == 3
-
-
-@every_release
-def test_the_same_call_makes_a_sweep_readable(release, folder):
-    if release.name == "1":
-        with pytest.raises(ValueError, match=r"raw bytes only.*the same sweep call"):
-            js.load_results(folder)
-    else:
-        assert len(js.load_results(folder)) == 4
-    results, rows = recipes.sweep(folder), js.load_results(folder)
-    np.testing.assert_array_equal([row["result.curve"] for row in rows], results["curve"])
-    assert [row["peak_value"] for row in rows[:2]] == [0.1, 0.2]
-
-
-def test_a_half_finished_study_goes_on(tmp_path):
-    folder = shutil.copytree(FORMATS / "2" / "study", tmp_path / "study")
-    saved, fresh = js.load_results(folder), recipes.study(None)
-    assert [(row["total_steps"], row["decay"]) for row in saved] == [(8, 0), (8, 0.1)]
-    np.testing.assert_allclose([row["loss"] for row in saved], fresh.final["loss"][:2], rtol=1e-5)
-    with pytest.raises(ValueError, match="different traced program"):
-        recipes.study(folder, shift=0.01)
-    result = recipes.study(folder)
-    chex.assert_trees_all_close(
-        (result.final, result.curves), (fresh.final, fresh.curves), rtol=1e-5
-    )
-    assert result.updates == 24
-
-
-@every_release
-def test_a_sweep_that_takes_and_returns_optimizer_states(release, tmp_path):
-    folder = shutil.copytree(release / "sweep-of-states", tmp_path / "sweep")
-    saved = (folder / "rows-0-1.npz").read_bytes()
-    with pytest.raises(ValueError, match="different shared data"):
-        recipes.sweep_of_states(folder, first_rate=0.2)
-    results = recipes.sweep_of_states(folder)
-    for row in (1, 2):  # one that was saved, and one that was not
-        run = jax.tree.map(lambda leaf, row=row: leaf[row], results)
-        cooldown = js.Cooldown(recipes.BY_EPOCH, start_step=2, steps=3 + row)
-        assert js.in_force(run["cooling"]) == {"learning_rate": cooldown}
-        assert js.in_force(run["same"]) == {"learning_rate": recipes.BY_EPOCH}
-    assert (folder / "rows-0-1.npz").read_bytes() == saved
-    assert [row["rate"] for row in js.load_results(folder)] == results["rate"].tolist()

@@ -1,5 +1,6 @@
 """Stored data outlasts a change of our code, of JAX, and of a user's class."""
 
+import dataclasses
 import json
 import pickle
 
@@ -10,6 +11,7 @@ import optax
 import pytest
 
 import jaxsched as js
+from jaxsched._running.stored.identity import Identity
 from tests.training import job
 from tests.training.runs import PARAMS, run, sgd
 
@@ -55,46 +57,46 @@ def test_a_state_takes_a_new_default(suffix, tmp_path):
 
 
 def test_a_sweep_takes_a_new_default(tmp_path):
-    def sweep(schedule):
+    def sweep(schedule, **options):
         batch = js.grid(schedule, slope=[1, 2])
-        return js.sweep(lambda s: (s(1), s), batch, folder=tmp_path)
+        return js.sweep(lambda s: (s(1), s), batch, folder=tmp_path, **options)
 
     sweep(define()(level=1))
     new = define(gained=True)
-    values, schedules = sweep(new(level=1))
+    with pytest.raises(ValueError, match="a class has other fields"):
+        sweep(new(level=1))
+    values, schedules = sweep(new(level=1), trust_folder=True)
     assert (values.tolist(), schedules.factor.tolist()) == ([2, 3], [1, 1])
-    with pytest.raises(ValueError, match="a different batch"):
-        sweep(new(level=1, factor=2))
+    assert len(js.load_results(tmp_path)) == 2
+    assert sweep(new(level=1, factor=2))[0].tolist() == [3, 4]
 
 
-def test_a_sweep_goes_on_after_an_upgrade_that_rounds_differently(tmp_path, monkeypatch):
-    def logistic(nudge):
-        def train(growth):  # chaotic at a growth of 3.9
-            return jax.lax.fori_loop(0, 200, lambda _, x: growth * x * (1 - x) * nudge, 0.3)
+def test_a_program_that_changed_along_with_an_upgrade_needs_trust(tmp_path, monkeypatch):
+    def sweep(factor, **options):
+        return js.sweep(lambda x: factor * x, np.ones(1), folder=tmp_path, **options).tolist()
 
-        return js.sweep(train, np.float32([2.5, 2.8, 3.9]), folder=tmp_path)
-
-    saved = logistic(1.0)
+    sweep(2)
+    with pytest.raises(ValueError, match="different traced program"):
+        sweep(3, trust_folder=True)
+    old = jax.__version__
     monkeypatch.setattr(jax, "__version__", "99")
-    with pytest.raises(ValueError, match="came out differently"):
-        logistic(1.001)
-    np.testing.assert_array_equal(logistic(1 + 2e-7), saved)
-    with pytest.raises(ValueError, match="the function, or what it closes over, changed"):
-        logistic(1.0)
+    assert sweep(2) == [2]
+    with pytest.raises(ValueError, match=f"jax was {old} and is 99.*trust_folder=True"):
+        sweep(3)
+    assert sweep(3, trust_folder=True) == sweep(3) == [2]
+    with pytest.raises(ValueError, match="different traced program"):
+        sweep(4, trust_folder=True)
 
 
-@pytest.mark.parametrize(
-    "edited",
-    [
-        lambda x: jnp.stack([jnp.sqrt(jnp.abs(x)), 1e6]),  # differs only where a run had diverged
-        lambda x: jnp.stack([2 * jnp.sqrt(x), 1e6]),  # or only beside a large number
-    ],
-)
-def test_an_edit_along_with_an_upgrade_is_refused(edited, tmp_path, monkeypatch):
-    js.sweep(lambda x: jnp.stack([jnp.sqrt(x), 1e6]), np.float32([1, 2, -1]), folder=tmp_path)
-    monkeypatch.setattr(jax, "__version__", "99")
-    with pytest.raises(ValueError, match="came out differently"):
-        js.sweep(edited, np.float32([1, 2, -1]), folder=tmp_path)
+def test_another_kind_of_device_is_never_mixed_in_without_a_word(tmp_path, monkeypatch):
+    js.sweep(abs, np.ones(1), folder=tmp_path)
+    of = Identity.of
+    monkeypatch.setattr(Identity, "of", lambda *x: dataclasses.replace(of(*x), device="TPU v4"))
+    with pytest.raises(ValueError, match=r"the device was cpu and is TPU v4.*trust_folder=True"):
+        js.sweep(abs, np.arange(3.0), folder=tmp_path)
+    js.sweep(abs, np.arange(3.0), folder=tmp_path, trust_folder=True)
+    monkeypatch.undo()
+    assert js.sweep(abs, np.arange(4.0), folder=tmp_path).tolist() == [0, 1, 2, 3]
 
 
 def test_formats_from_the_future_are_refused_by_name(tmp_path):

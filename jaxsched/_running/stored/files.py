@@ -1,91 +1,100 @@
-"""Where a folder of results is, and the manifest that says whose it is."""
+"""The names of a folder's files. Each file is checked whole before anything in it is believed."""
 
 import hashlib
+import io
 import json
-import os
-import re
-import time
-from collections.abc import Callable, Mapping
+import zipfile
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from jaxsched._core import brief
-from jaxsched._files import PathLike, as_path, write_whole
+from jaxsched._files import AnyPath, PathLike, as_path, is_path, write_whole
 
-FORMAT = 2
+FORMAT = 3
 MANIFEST = "sweep.json"
-CHUNKS = "rows-*.npz"
-FIX = "Name another folder, or empty this one."
+RESULTS = "runs-*.npz"
+TRUSTED = "trusted-*.json"
+STATES = "states"
 
-_URL = re.compile(r"[a-z][a-z0-9+.-]+:/", re.IGNORECASE)  # pathlib turns `gs://` into `gs:/`
-_PATIENCE_SECONDS = 10
+Json: TypeAlias = dict[str, Any]  # a JSON object, whose entries have types of their own
 
 
-def locate(folder: PathLike, caller: str) -> Path:
-    if not isinstance(folder, str | os.PathLike):
+class Damaged(Exception):
+    """A file that does not hold what was written."""
+
+
+def locate(folder: PathLike, caller: str) -> AnyPath:
+    if not is_path(folder):
         raise TypeError(f"{caller}: folder={brief(folder)} is not a path.")
-    text = os.fspath(folder)
-    if _URL.match(text):
-        raise ValueError(
-            f"{caller}: folder={text!r} is a URL, and only paths can be used. Mount the bucket, or"
-            " give a local folder and copy it there."
-        )
-    return Path(str(as_path(text)))
+    path = as_path(folder)
+    if not isinstance(path, Path):
+        path.fs.invalidate_cache()  # a bucket's driver remembers listings, but other tasks write
+    return path
 
 
-def claim(path: Path, manifest: Callable[[], Mapping[str, Any]], caller: str) -> dict[str, Any]:
-    """The folder's manifest. If several processes start at once, only the first writes it."""
-    file = path / MANIFEST
-    if any(path.glob(CHUNKS)) and not file.exists():
-        raise ValueError(f"{caller}: {path} holds results but no {MANIFEST}. {FIX}")
-    if not file.exists():
-        content = {"format": FORMAT, **manifest()}
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            is_first = _create(file)
-        except OSError as error:
-            reason = "it is a file" if path.is_file() else error.strerror
-            raise type(error)(f"{caller}: cannot write to the folder {path}: {reason}.") from None
-        if is_first:
-            write_json(file, content)
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while not file.read_bytes() and not any(path.glob(CHUNKS)):
-        if time.monotonic() > deadline:  # the first was killed between its two steps
-            write_json(file, {"format": FORMAT, **manifest()})
-        time.sleep(0.01)
-    return read_manifest(path, caller)
+def listed(folder: AnyPath, pattern: str) -> list[AnyPath]:
+    return sorted(folder.glob(pattern), key=str)
 
 
-def _create(file: Path) -> bool:
-    # Exclusive creation works on network file systems and mounted buckets; locks and links may not.
+def checksum_of(content: object) -> str:
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def write_json(file: AnyPath, content: Json) -> None:
+    content = {"format": FORMAT, **content}
+    write_whole(file, json.dumps(content | {"checksum": checksum_of(content)}, indent=2).encode())
+
+
+def read_json(file: AnyPath, caller: str) -> Json:
+    """The content of a JSON file in any format. Those of formats 1 and 2 have no checksum."""
     try:
-        file.touch(exist_ok=False)
-    except FileExistsError:
-        return False
-    return True
-
-
-def read_manifest(path: Path, caller: str) -> dict[str, Any]:
-    manifest = read_json(path / MANIFEST, caller)
-    if manifest.get("format") not in range(1, FORMAT + 1):
-        raise ValueError(
-            f"{caller}: {path} has format {manifest.get('format')!r}, and this jaxsched reads"
-            f" up to format {FORMAT}: upgrade jaxsched, or name another folder."
-        )
-    return manifest
-
-
-def stamp_of(manifest: Mapping[str, Any]) -> str:
-    """Every other file bears it, so that one from another folder is not taken for ours."""
-    return hashlib.sha256(json.dumps(manifest, sort_keys=True).encode()).hexdigest()[:32]
-
-
-def read_json(file: Path, caller: str) -> dict[str, Any]:
-    try:
-        return dict(json.loads(file.read_bytes()))
+        content = dict(json.loads(file.read_bytes()))
     except (TypeError, ValueError) as error:
-        raise ValueError(f"{caller}: {file} cannot be read ({error}). {FIX}") from None
+        raise Damaged(str(error)[:100]) from None
+    checksum, number = content.pop("checksum", None), content.get("format")
+    # With our own number in its place, the checksum also shows whether the number was damaged.
+    is_ours = checksum == checksum_of(content | {"format": FORMAT})
+    if (number == FORMAT and is_ours) or (number in (1, 2) and checksum is None):
+        return content
+    if isinstance(number, int) and not is_ours:
+        _require_known_format(number, file, caller)
+    raise Damaged("its checksum does not match")
 
 
-def write_json(file: Path, content: Mapping[str, Any]) -> None:
-    write_whole(file, json.dumps(content, indent=2).encode())
+def _require_known_format(number: int, file: AnyPath, caller: str) -> None:
+    if number > FORMAT:
+        raise ValueError(
+            f"{caller}: {file} has format {number}, and this jaxsched reads up to format {FORMAT}:"
+            " upgrade jaxsched, or name another folder."
+        )
+
+
+def write_archive(file: AnyPath, header: Json, arrays: Mapping[str, np.ndarray]) -> None:
+    text = json.dumps({"format": FORMAT, **header}, default=str).encode()
+    content = io.BytesIO()
+    np.savez(content, allow_pickle=False, header=np.frombuffer(text, np.uint8), **arrays)
+    write_whole(file, content.getvalue())
+
+
+def read_archive(file: AnyPath, caller: str) -> tuple[Json, dict[str, np.ndarray]]:
+    """The header and the arrays that `write_archive` was given."""
+    arrays = read_arrays(file)
+    if "header" not in arrays:
+        raise Damaged("parts of it are missing")
+    header = json.loads(arrays.pop("header").tobytes())
+    _require_known_format(header["format"], file, caller)
+    return header, arrays
+
+
+def read_arrays(file: AnyPath) -> dict[str, np.ndarray]:
+    content = io.BytesIO(file.read_bytes())
+    try:
+        # `np.load` on the archive can stop short of a member's end, where its CRC is checked.
+        with zipfile.ZipFile(content) as archive:
+            members = {name.removesuffix(".npy"): archive.read(name) for name in archive.namelist()}
+        return {name: np.load(io.BytesIO(m), allow_pickle=False) for name, m in members.items()}
+    except Exception as error:  # a flipped bit raises any of a dozen kinds
+        raise Damaged(str(error)[:100] or type(error).__name__) from None

@@ -1,141 +1,283 @@
-"""A folder of finished runs, tied to the work that they came from."""
+"""One call's use of a folder: claiming it, checking whose work it holds, loading and saving."""
 
+import contextlib
 import os
+import time
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numpy as np
 
-from jaxsched._batches import Rows
-from jaxsched._core.stored import format_1_leaves
-from jaxsched._files import remove_drafts
-from jaxsched._running.stored import digests, files
-from jaxsched._running.stored.chunks import Chunk, Damaged, read_chunks, write_chunk
-from jaxsched._running.stored.columns import Columns, is_described
-from jaxsched._running.stored.states import states_in, with_states_upgraded
+from jaxsched._batches import all_inputs, as_written
+from jaxsched._files import AnyPath, remove_drafts
+from jaxsched._running.stored import files, results
+from jaxsched._running.stored.files import MANIFEST, Damaged, Json
+from jaxsched._running.stored.identity import Call, Identity
+from jaxsched._running.stored.older_formats import CHUNKS, OlderFolder, is_older
+from jaxsched._running.stored.results import Results
+from jaxsched._running.stored.run_keys import RunKeys
 
-_MEANINGS = {
-    "batch": "a different batch",
-    "shared": "different shared data",
-    "steps": "runs of other lengths",
-    "every": "a different value of every",
-}
-_UPGRADE = "upgrade.json"
-_PROGRAM = "a different traced program"
+_PATIENCE_SECONDS = 5  # for a process that has created the manifest to fill it
+_SAVED_WORK = files.RESULTS, f"{files.STATES}/*.npz", CHUNKS
+
+
+class StateIndex(NamedTuple):
+    """The file beside a checkpoint, which says what the checkpoint holds."""
+
+    name: str
+    header: Json
+    arrays: Mapping[str, np.ndarray]
 
 
 class Folder:
-    """Claims a new folder for the work of `kind`, "sweep" or "study", or checks that it is its own.
+    """Claims a new folder for a call, or checks that every file in it is of the same work.
 
-    An upgrade changes the traced program. `is_verified` is then False, until the caller has redone
-    some saved runs and called `settle`, which notes the new program in `upgrade.json`.
+    `like` has the structure of the call's results. Apart from the claim, nothing is written before
+    `prepare`, so a call that is refused leaves the folder as it was.
     """
 
-    def __init__(self, path: Path, kind: str, program: str, data: Mapping[str, Rows]) -> None:
-        self._path, self._kind = path, kind
-        environment = digests.environment_digest(*data.values())
-        self._gained: list[tuple[type, str]] = []  # fields that a folder of format 1 lacks
-        self._identity = lambda: {
-            "kind": kind,
-            "program": program,
-            "environment": environment,
-            **{key: digests.leaf_digests(rows) for key, rows in data.items()},
-        }
-        owner = self._manifest = files.claim(path, self._identity, kind)
-        self._stamp = files.stamp_of(owner)
-        if owner.get("kind", "sweep") != kind:
-            self.refuse(f"a {owner.get('kind', 'sweep')}")
-        changed = [key for key in data if not self._holds(owner.get(key), data[key])]
-        upgrade = files.read_json(path / _UPGRADE, kind) if (path / _UPGRADE).exists() else {}
-        if upgrade.get("stamp") == self._stamp:
-            owner = upgrade
-            changed = [key for key in changed if not self._holds(owner.get(key), data[key])]
-        is_upgraded = owner.get("environment") != environment
-        # An upgrade may lay an optimizer's state out anew, so that its digest says nothing.
-        self.in_doubt = [key for key in changed if is_upgraded and states_in(data[key])]
-        self.is_verified = owner.get("program") == program and not self.in_doubt
-        changes = [_MEANINGS[key] for key in changed if key not in self.in_doubt]
-        if not (self.is_verified or is_upgraded):
-            changes.append(f"{_PROGRAM} (the function, or what it closes over, changed)")
-        if changes:
-            self.refuse(" and ".join(changes))
+    def __init__(self, path: AnyPath, call: Call, like: Results, trust: bool) -> None:
+        self.path, self.call, self.like, self._trust = path, call, like, trust
+        self.keys = RunKeys(call.runs, call.lengths, call.digest_for)
+        self._identity = Identity.of(call, self.keys)
+        self._started = time.time()
+        self._varying: list[tuple[str, ...]] | None = None
 
-    def _holds(self, saved: Any, data: Rows) -> bool:
-        if isinstance(saved, dict):
-            return digests.matches(data, saved)
-        gained = digests.fields_gained(data, str(saved))
-        self._gained += gained or ()
-        return gained is not None
+        self.batch_digests: dict[int, str] = {}  # of the data batches that files were trained on
+        self.state_indexes: list[StateIndex] = []
+        self._finished: list[tuple[np.ndarray, Results]] = []
+        self._to_convert: tuple[np.ndarray, Results] | None = None  # the runs of an older format
+        self._damage: list[str] = []
+        self._checked: list[Json] = []  # the identities that have been compared with ours
+        self._vouched_earlier: set[str] = set()  # tokens of doubts
+        self._vouched_now: set[str] = set()
+        self._warned: set[str] = set()
 
-    def refuse(self, other_work: str) -> NoReturn:
-        raise ValueError(f"{self._kind}: {self._path} belongs to {other_work}. {files.FIX}")
+        self._manifest = self._claim()
+        self._read_trust()
+        if is_older(path, self._manifest):
+            self._read_older_format()
+        if self._manifest and self._manifest["format"] == files.FORMAT:
+            self._check(self._manifest["identity"], path)
+        self._read_results()
+        self._read_state_indexes()
 
-    @property
-    def _is_writable(self) -> bool:
-        return os.access(self._path, os.W_OK)
-
-    def settle(self, *, reproduced: bool) -> None:
-        if not reproduced:
-            causes = " or ".join([*map(_MEANINGS.__getitem__, self.in_doubt), _PROGRAM])
-            self.refuse(f"{causes}: saved runs were redone, and came out differently")
-        if not self._is_writable:
-            return
-        if any(self._path.glob(files.CHUNKS)):
-            files.write_json(self._path / _UPGRADE, {"stamp": self._stamp, **self._identity()})
-        else:  # nothing shows that it is the same work, so a job that is still at it must not save
-            self._manifest = {"format": files.FORMAT, **self._identity()}
-            self._stamp = files.stamp_of(self._manifest)
-            files.write_json(self._path / files.MANIFEST, self._manifest)
-
-    def load(self, results: Rows, size: int) -> np.ndarray:
-        """Fill in the saved rows, and return which they are."""
-        wanted = digests.named_leaves(results)
-        by_name = {leaf.name: np.asarray(leaf.leaf) for leaf in wanted}
-        required = {leaf.name for leaf in wanted if leaf.default is None}
-
-        def take(chunk: Chunk) -> None:
-            if chunk.names is None:
-                arrays = list(map(np.asarray, format_1_leaves(results.raw_tree(), self._gained)))
-                chunk = with_states_upgraded(chunk, results, self._gained)
-            else:
-                known = required <= set(chunk.names) <= set(by_name)
-                arrays = [by_name[name] for name in chunk.names] if known else []
-            if not chunk.fits(arrays):
-                if not self.is_verified:
-                    self.refuse(f"{_PROGRAM}: its results have another structure")
-                raise Damaged("its arrays have other sizes")
-            for place, array in enumerate(arrays):
-                chunk.copy_into(array, place)
-
-        for _, array, default in wanted:
-            if default is not None:
-                array[:] = default
-        done, damage = read_chunks(self._path, self._manifest, size, take, self._kind)
-        for message in damage:
-            warnings.warn(f"{message}: its runs are redone.", stacklevel=4)
-        return done
-
-    def prepare(self, columns: Columns, *, is_finished: bool) -> None:
-        """Get ready to be written to, and to be read without the program."""
-        if self._is_writable:
-            remove_drafts(self._path)
-            if not is_described(self._path, self._stamp):
-                columns.write(self._path, self._stamp, self._gained)
-        elif not is_finished:
-            raise PermissionError(
-                f"{self._kind}: cannot write to the folder {self._path}, and it lacks some runs."
-                " Copy it to where you can."
-            )
-
-    def save(self, rows: np.ndarray, results: Rows) -> None:
+    def _claim(self) -> Json | None:
+        """The manifest, or None if it is lost. Of several new processes, only one writes it."""
+        file, content = self.path / MANIFEST, {"identity": self._identity.as_json()}
+        if not file.exists() and not self._has_saved_work():
+            try:
+                self.path.mkdir(parents=True, exist_ok=True)
+                if _create(file):
+                    files.write_json(file, content)
+            except OSError as error:
+                reason = "it is a file" if self.path.is_file() else error.strerror or error
+                message = f"{self.call.kind}: cannot write to the folder {self.path}: {reason}."
+                raise type(error)(message) from None
+        deadline = time.monotonic() + _PATIENCE_SECONDS
+        while file.exists() and not file.read_bytes() and not self._has_saved_work():
+            if time.monotonic() > deadline:  # the first process was killed between its two steps
+                files.write_json(file, content)
+            time.sleep(0.01)
         try:
-            is_ours = files.read_manifest(self._path, self._kind) == self._manifest
+            return files.read_json(file, self.call.kind)
+        except (Damaged, FileNotFoundError) as error:
+            if self._has_saved_work():
+                return None
+            raise ValueError(
+                f"{self.call.kind}: {file} is damaged or is not ours ({error}). The folder holds no"
+                " results, so move that file away, or name another folder."
+            ) from None
+
+    def _has_saved_work(self) -> bool:
+        return any(files.listed(self.path, x) for x in _SAVED_WORK)
+
+    def _read_trust(self) -> None:
+        records = {}
+        for file in files.listed(self.path, files.TRUSTED):
+            with contextlib.suppress(Damaged):  # the user is then asked again
+                records[file] = files.read_json(file, self.call.kind)
+        self._vouched_earlier = {token for x in records.values() for token in x["vouched"]}
+        for file, record in records.items():
+            self._check(record["identity"], file)
+
+    def _read_older_format(self) -> None:
+        older = OlderFolder(self.path, self._manifest, self.call.kind)
+        if differences := older.other_work(self.call):
+            self.refuse(
+                " and ".join(differences),
+                "It is of an older jaxsched, and can grow only after it has been continued once by"
+                " the call that made it, with trust_folder=True.",
+            )
+        if not self._trust:
+            self._ask_for_trust(["it was written by an older jaxsched"])
+        self._to_convert = older.finished_runs(self.call, self.like)
+        if self._to_convert is None:
+            self.refuse("a different traced program: its results have another structure")
+        self._finished.append(self._to_convert)
+        self._damage += older.damage
+
+    def _read_results(self) -> None:
+        for file in files.listed(self.path, files.RESULTS):
+            try:
+                header, arrays = self._read(file)
+                rows, positions = self.keys.find(header)
+                if len(rows):
+                    saved = results.decode(header, arrays, self.like, len(header["keys"]))
+                    self._finished += [(rows, results.selected(saved, positions))] if saved else []
+            except Damaged as error:
+                self._damage.append(f"{file} is damaged ({error})")
+
+    def _read_state_indexes(self) -> None:
+        entries = {entry.name: entry for entry in files.listed(self.path / files.STATES, "*")}
+        for name in entries:
+            if file := entries.get(f"{name}.npz"):  # a checkpoint counts only with its index
+                try:
+                    self.state_indexes.append(StateIndex(name, *self._read(file)))
+                except Damaged as error:
+                    self._damage.append(f"{file} is damaged ({error})")
+
+    def _read(self, file: AnyPath) -> tuple[Json, dict[str, np.ndarray]]:
+        header, arrays = files.read_archive(file, self.call.kind)
+        self._check(header.pop("identity"), file)
+        self.batch_digests |= {int(update): x for update, x in header["batch_digests"].items()}
+        return header, arrays
+
+    def _check(self, stored: Json, source: AnyPath) -> None:
+        """Raise an error unless the identity in `source`, a file or the folder, is of our work."""
+        if stored in self._checked:
+            return
+        saved = Identity(**stored)
+        if differences := self._identity.other_work(saved):
+            other = " and ".join(differences)
+            if source is not self.path and self._checked:
+                fix = "If that file was copied from another folder, move it out."
+                self.refuse(f"{other}, says {source.name}", fix)
+            self.refuse(other)
+        doubts = [x for x in self._identity.doubts(saved) if x.token not in self._vouched_earlier]
+        if doubts and not self._trust:
+            self._ask_for_trust([doubt.change for doubt in doubts])
+        self._vouched_now |= {doubt.token for doubt in doubts}
+        self._checked.append(stored)
+
+    def refuse(self, other_work: str, fix: str = "") -> NoReturn:
+        fix = f"{fix} Otherwise name another folder." if fix else "Name another folder."
+        raise ValueError(f"{self.call.kind}: {self.path} belongs to {other_work}. {fix}")
+
+    def _ask_for_trust(self, changes: list[str]) -> NoReturn:
+        raise ValueError(
+            f"{self.call.kind}: {self.path} cannot be shown to hold the same work, because"
+            f" {', and '.join(dict.fromkeys(changes))}. If your functions are unchanged, pass"
+            " trust_folder=True once. Otherwise name another folder."
+        )
+
+    def finished_runs(self) -> Iterator[tuple[np.ndarray, Results]]:
+        """Rows of the call with their saved results. Each is given once, and then let go of."""
+        while self._finished:
+            yield self._finished.pop()
+
+    def prepare(self, *, lacks_runs: bool) -> None:
+        """Write what the checks have shown to be due, and get ready for saving."""
+        for damage in self._damage if lacks_runs else ():
+            self.warn(f"{damage}: what it held is trained again if it is needed.")
+        if isinstance(self.path, Path) and not os.access(self.path, os.W_OK):
+            if lacks_runs:
+                raise PermissionError(
+                    f"{self.call.kind}: cannot write to the folder {self.path}, and it lacks some"
+                    " runs. Copy it to where you can."
+                )
+            return
+        identity = {"identity": self._identity.as_json()}
+        try:
+            remove_drafts(self.path)
+            if self._to_convert and len(self._to_convert[0]):
+                self._write_results(*self._to_convert)
+            if self._to_convert or self._vouched_now:  # this marks a conversion as complete
+                record = identity | {"vouched": sorted(self._vouched_now)}
+                name = files.TRUSTED.replace("*", files.checksum_of(record)[:16])
+                files.write_json(self.path / name, record)
+            if self._manifest is None:
+                files.write_json(self.path / MANIFEST, identity)
+                self.warn(
+                    f"{self.path / MANIFEST} was damaged or missing. The results are recovered."
+                )
+        except OSError as error:
+            self.warn_of_failure(error)
+        self._to_convert = None
+
+    def save_results(self, rows: np.ndarray, finished: Results) -> None:
+        """A failure gives only a warning, because an error would lose the results in memory too."""
+        try:
+            if self.is_still_ours():
+                self._write_results(rows, finished)
+        except OSError as error:
+            self.warn_of_failure(error)
+
+    def _write_results(self, rows: np.ndarray, finished: Results) -> None:
+        if self._varying is None:
+            inputs = all_inputs(self.call.runs.tree()).items()
+            self._varying = [key for key, x in inputs if len(x) == 1 or len(set(x)) > 1]
+        inputs = all_inputs(self.call.runs[rows].tree()).items()
+        header, arrays = self.encoded(finished)
+        header |= self.keys.describe(rows) | {
+            "batch": self.keys.batch_digest,
+            "started": self._started,
+            "rows": rows.tolist(),
+            "inputs": [(key, list(map(as_written, values))) for key, values in inputs],
+            "varying": self._varying,
+        }
+        # The processes of one call all write this file, which is the same for each of them.
+        digest = files.checksum_of([header[x] for x in ("identity", "batch", "rows")])[:16]
+        name = files.RESULTS.replace("*", f"{rows[0]}-{rows[-1]}-{digest}")
+        files.write_archive(self.path / name, header, arrays)
+
+    def encoded(self, content: Results) -> tuple[Json, dict[str, np.ndarray]]:
+        """A file's header and arrays, with the work and the last data batch that they came from."""
+        header, arrays = results.encode(content)
+        last_updates = set((content.history.trained_steps - 1).tolist()) if content.history else ()
+        known = self.call.batch_digests
+        header["batch_digests"] = {
+            update: known[update] for update in last_updates if update in known
+        }
+        return header | {"identity": self._identity.as_json()}, arrays
+
+    def is_still_ours(self) -> bool:
+        """A bucket has no exclusive claim, and any folder may be emptied and used anew."""
+        try:
+            manifest = files.read_json(self.path / MANIFEST, self.call.kind)
+            if manifest["format"] == files.FORMAT:
+                self._check(manifest["identity"], self.path)
+        except Damaged:
+            pass  # the next call repairs it
         except (FileNotFoundError, ValueError):
-            is_ours = False
-        if is_ours:
-            write_chunk(self._path, self._stamp, rows, results)
-        else:  # an error would lose the results that are still in memory
-            message = f"{self._path} was emptied or taken by other work: runs are not being saved."
-            warnings.warn(f"{self._kind}: {message}", stacklevel=3)
+            self.warn(f"{self.path} was emptied or taken by other work: runs are not being saved.")
+            return False
+        return True
+
+    def warn_of_failure(self, error: Exception) -> None:
+        reason = getattr(error, "strerror", None) or f"{error!s:.200}"
+        self.warn(
+            f"cannot save to {self.path} ({reason}). Training goes on and its results are"
+            " returned, but the folder lacks some of them.",
+            topic="failure",
+        )
+
+    def warn(self, message: str, topic: str = "") -> None:
+        """Give each warning only once in a call."""
+        if (topic or message) not in self._warned:
+            self._warned.add(topic or message)
+            warnings.warn(f"{self.call.kind}: {message}", stacklevel=4)
+
+
+def _create(file: AnyPath) -> bool:
+    """Whether this process is the one to write a new file."""
+    if not isinstance(file, Path):
+        return True  # if two write it, `is_still_ours` tells the loser
+    # Exclusive creation works on network file systems and mounted buckets; locks and links may not.
+    try:
+        file.touch(exist_ok=False)
+    except FileExistsError:
+        return False
+    return True
