@@ -212,6 +212,11 @@ def in_updates(columns: Columns, curve: Curve, scales_updates: bool, warnings: l
     factor, epoch_name = float(factor), _epoch_name(columns)
     if curve.unit == "epochs":
         steps = factor * _at_their_ends(columns, curve.step_name, curve.steps, warnings)
+        if np.any((np.diff(steps) == 0) & (curve.values[1:] != curve.values[:-1])):
+            warnings.append(
+                f"{curve.name!r} has several values for one {curve.step_name!r}, and nothing says"
+                " when each was logged. Only the last of them is kept, and its step may be off."
+            )
     elif epoch_name and curve.unit in ("perhaps epochs", "steps within an epoch"):
         epochs = _at_their_ends(columns, epoch_name, _epochs_in(columns, curve.rows), warnings)
         steps = factor * epochs
@@ -224,7 +229,7 @@ def in_updates(columns: Columns, curve: Curve, scales_updates: bool, warnings: l
                 )
             steps += curve.steps - factor
     else:
-        _refuse_the_length_of_an_epoch(columns, curve, factor)
+        _refuse_a_factor_of_another_axis(columns, curve, factor)
         steps = factor * curve.steps
     if not steps.max() <= 2**53:
         raise ValueError(f"With updates_per_step={factor:g}, its steps are too large to count.")
@@ -265,14 +270,16 @@ def _at_their_ends(
     return epochs
 
 
-def _refuse_the_length_of_an_epoch(columns: Columns, curve: Curve, factor: float) -> None:
-    """Refuse a factor that was evidently meant for the epochs, in a log that has steps too."""
-    epochs = _epochs_in(columns, curve.rows)
-    if columns.request.step or factor < 2 or not np.ptp(epochs) > 0:
+def _refuse_a_factor_of_another_axis(columns: Columns, curve: Curve, factor: float) -> None:
+    """Refuse a factor that was evidently meant for the epochs or calls, beside a real count."""
+    if columns.request.step or factor < 2:
         return
-    if 0.5 < np.ptp(curve.steps) / np.ptp(epochs) / factor < 2:
-        raise ValueError(
-            f"updates_per_step={factor:g} looks like the length of an epoch, but the log has"
-            f" {curve.step_name!r} too. If that counts updates, leave updates_per_step out."
-            " If not, name the column that it is meant for as `step`."
-        )
+    for name, column in columns.filled().items():
+        if is_epoch(name) or is_wandb_step(name, curve.name):
+            span = np.ptp(column.at(curve.rows))
+            if span > 0 and 0.5 < np.ptp(curve.steps) / span / factor < 2:
+                raise ValueError(
+                    f"updates_per_step={factor:g} seems to be meant for {name!r}, but the log has"
+                    f" {curve.step_name!r} too. If that counts updates, leave updates_per_step out."
+                    " If not, name the column that it is meant for as `step`."
+                )

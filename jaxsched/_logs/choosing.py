@@ -24,7 +24,7 @@ def apply_where(columns: Columns) -> None:
     """Keep only what `where` picks. A chart from Weights & Biases has its runs side by side."""
     runs = dict.fromkeys(filter(None, map(run_of, columns)))
     for key, wanted in columns.request.where.items():
-        if name := next((name for name in columns if is_called(name, key)), None):
+        if name := next((name for name in columns if columns[name] and is_called(name, key)), None):
             picked = _rows_that_hold(columns, name, wanted)
             labelled = np.asarray(columns.numbers(name).rows)
             for column in filter(None, columns.values()):

@@ -5,6 +5,7 @@ the names of the step and the loss, which no general sniffer knows.
 """
 
 import collections
+import contextlib
 import csv
 import dataclasses
 import itertools
@@ -51,17 +52,25 @@ def find_table(first_lines: list[str], request: Request) -> Table | None:
         for delimiter in "\t;,"
     ]
     index, delimiter, header = max(candidates, key=lambda candidate: score(candidate[2]))
-    below = (_split(line, delimiter) for line in first_lines[index + 1 :])
-    rows = [row for row in below if "".join(row).strip() and not _is_comment(row)]
-    # Console output has commas too, but its cells mix words with numbers.
+    rows = []
+    with contextlib.suppress(csv.Error):  # `read_csv` explains it, if this is a table
+        for row in csv.reader(first_lines[index + 1 :], delimiter=delimiter, skipinitialspace=True):
+            if "".join(row).strip() and not _is_comment(row):
+                rows.append(row)
+    # Console output and printed code have commas too, but no columns of numbers.
     if score(header)[0] == 2:
-        is_table = not rows or any(_NUMBER.fullmatch(cell) for row in rows[:5] for cell in row)
+        is_step = [request.is_step(name) or is_epoch(name) for name in header]
+        first_steps = itertools.compress(rows[0], is_step) if rows else ()
+        is_table = not rows or any(map(_NUMBER.fullmatch, first_steps)) or _has_many_numbers(rows)
     else:
-        cells = [cell for row in rows for cell in row if cell.strip()]
-        is_table = len(header) > 1 and 3 * sum(map(bool, map(_NUMBER.fullmatch, cells))) > len(
-            cells
-        )
+        is_table = len(header) > 1 and _has_many_numbers(rows)
     return Table(index, delimiter, header, rows) if is_table else None
+
+
+def _has_many_numbers(rows: list[list[str]]) -> bool:
+    """Whether over a quarter of the cells that are not blank hold a number and nothing else."""
+    cells = [cell for row in rows for cell in row if cell.strip()]
+    return 4 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
 
 
 def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
@@ -77,15 +86,9 @@ def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
         and not is_epoch(header[index])
         and (has_decimal_commas or _has_pointed_thousands(table, index, is_value))
     }
-    # A total is named in its first cell that is not blank. In a row of data, that may be a label.
-    totals = _TOTALS - {cell.strip().casefold() for row in table.first_rows[:1] for cell in row}
-
     below_header = itertools.islice(lines, table.header_index + 1, None)
     whole_lines = _without_cut_off_line(below_header, delimiter, is_value, columns.warnings)
-    for line, cells in _rows(whole_lines, table):
-        first = (cells[0] or next(filter(None, cells), "")).strip()
-        if first.casefold().removesuffix(":") in totals:
-            continue
+    for line, cells in _without_totals(_rows(whole_lines, table)):
         if cells[0].strip() == header[0] and _names(cells) == header:
             continue  # a logger writes the header again when a run is resumed
         for index, column in needed:
@@ -129,6 +132,25 @@ def _rows(lines: Iterable[str], table: Table) -> Iterator[tuple[int, list[str]]]
             yield line, cells
     except csv.Error:  # a cell has grown past the module's limit
         raise _open_quote(last_line + 1) from None
+
+
+def _without_totals(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int, list[str]]]:
+    """The rows, but not those at the end whose first text is a word such as `Total`.
+
+    Anywhere else, such a word is an ordinary label.
+    """
+    totals = set(_TOTALS)
+    held_back: dict[str, tuple[int, list[str]]] = {}
+    for row in rows:
+        first = next(filter(None, row[1]), "").strip(" :").casefold()
+        if first in totals and first not in held_back:
+            held_back[first] = row
+        elif first or not held_back:
+            if held_back:
+                yield from held_back.values()
+                totals.difference_update(held_back)
+                held_back.clear()
+            yield row
 
 
 def _has_open_quote(cells: list[str], table: Table) -> bool:

@@ -128,7 +128,7 @@ def _is_fresh_start(step: float, earlier: list[float]) -> bool:
     between those, if 5 is less than a usual gap between two records.
     """
     gaps = sorted(after - before for before, after in itertools.pairwise(earlier[:20]))
-    return bool(gaps) and step < gaps[len(gaps) * 3 // 4]
+    return bool(gaps) and step < gaps[(len(gaps) - 1) // 2]
 
 
 def _end_of_dip(steps: list[float], start: int, earlier: list[float]) -> int | None:

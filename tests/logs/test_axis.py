@@ -36,6 +36,11 @@ def test_a_log_that_begins_late_cannot_show_the_first_epoch(read):
         assert read(by_epoch(37, 38), updates_per_step=10).steps.tolist() == [370, 380]
 
 
+def test_batches_that_have_only_their_epoch(read):
+    with pytest.warns(UserWarning, match="several values for one 'Epoch'"):
+        read("Epoch: [1] [0/90] loss: 3\nEpoch: [1] [1/90] loss: 2\n", updates_per_step=90)
+
+
 def test_a_named_axis_is_taken_as_it_is(read):
     assert read(by_epoch(0, 1), step="epoch").steps.tolist() == [0, 1]
     assert read(by_epoch(0, 1), step="epoch", updates_per_step=5).steps.tolist() == [5, 10]
@@ -59,7 +64,7 @@ def test_a_step_that_is_the_epoch(read):
 
 def test_the_length_of_an_epoch_is_not_applied_to_updates(read):
     table = "step,epoch,loss\n100,0,3\n200,1,2\n"
-    with pytest.raises(ValueError, match="looks like the length of an epoch"):
+    with pytest.raises(ValueError, match="meant for 'epoch'"):
         read(table, updates_per_step=100)
     assert read(table, updates_per_step=1 / 4).steps.tolist() == [25, 50]
 
@@ -77,6 +82,8 @@ def test_a_real_count_is_preferred_to_that_of_weights_and_biases(read):
     )
     assert lists(read(chart, where={"run": "b"})) == ([0, 70], [9, 8], [0, 70], [3, 4])
     assert lists(read(chart, loss="a - loss")) == ([0, 50], [4, 3], [0, 50], [1, 2])
+    with pytest.raises(ValueError, match="meant for 'Step', but the log has 'a - iter' too"):
+        read(chart, loss="a - loss", updates_per_step=50)
 
 
 def test_an_export_of_a_keras_tag(read):

@@ -54,6 +54,7 @@ def test_evaluations_are_kept_apart_and_preferred(read, form):
         "Namespace(steps=1000, lr=0.1, warmup_steps=5)",
         '{\n  "lr": 0.1,\n  "steps": 1000\n}',
         "for step, loss in enumerate(losses):\n    step, loss = f(0, 1)",
+        "def update(p, step, lr):\n    x = y\n    return x.view(1, 2, 3)",
         "Best model at step 10, val loss 1.0",
         "step 20: val_loss improved from 9.0 to 8.0",
         "saving checkpoint at step 500",

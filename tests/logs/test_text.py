@@ -176,6 +176,11 @@ def test_a_total_without_a_name_is_left_out(read, total):
         assert lists(read(f"{CSV}{total}\n")) == RUN
 
 
+def test_total_may_be_a_label(read):
+    table = "term,step,loss\nce,1,2\ntotal,1,3\nce,2,1\ntotal,2,2\n"
+    assert read(table, where={"term": "total"}).losses.tolist() == [3, 2]
+
+
 def test_ms_swift(read):
     records = [{"loss": 3 - n, "lr": n, "global_step/max_steps": f"{n}0/438"} for n in (1, 2)]
     records.append({"global_step": 20, "log_history": [{"loss": 9, "lr": 9, "step": 10}]})
