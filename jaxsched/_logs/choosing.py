@@ -1,5 +1,7 @@
 """Which columns hold the losses and the rates, and which rows belong to the run that is meant."""
 
+import re
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -19,25 +21,39 @@ from jaxsched._logs.names import (
     words,
 )
 
+_DECIMAL_FRACTION = re.compile(r"-?\d+[.,]\d+")
+
 
 def apply_where(columns: Columns) -> None:
     """Keep only what `where` picks. A chart from Weights & Biases has its runs side by side."""
     runs = dict.fromkeys(filter(None, map(run_of, columns)))
     for key, wanted in columns.request.where.items():
         if name := next((name for name in columns if columns[name] and is_called(name, key)), None):
-            picked = _rows_that_hold(columns, name, wanted)
-            labelled = np.asarray(columns.numbers(name).rows)
-            for column in filter(None, columns.values()):
-                # A column that never has the label beside it, such as a rate, is common to all.
-                if column.is_count or not np.isin(column.rows, labelled).any():
-                    continue
-                column.keep(picked)
+            _keep_rows(columns, name, wanted)
         elif key == "run" and runs:
             if str(wanted) not in runs:
                 raise ValueError(f"It has no run {brief(wanted)}. {suggest(wanted, runs)}")
             _keep_columns_of_runs(columns, {str(wanted)})
         else:
             raise ValueError(f"It has no column {brief(key)} for `where`. {suggest(key, columns)}")
+
+
+def _keep_rows(columns: Columns, label_name: str, wanted: object) -> None:
+    picked = _rows_that_hold(columns, label_name, wanted)
+    labelled = np.asarray(columns.numbers(label_name).rows)
+    for name, column in columns.items():
+        if not column or column.is_count:
+            continue
+        has_label = np.isin(column.rows, labelled)
+        if not has_label.any():  # then it is common to all, as a rate in rows of its own may be
+            continue
+        # It is usual that only evaluations name their split.
+        if columns.request.is_value(name) and not has_label.all() and not is_split(str(wanted)):
+            first = columns.place(column.rows[int(has_label.argmin())])
+            columns.warnings.append(
+                f"Values of {name!r} that have no {label_name!r} are left out, first in {first}."
+            )
+        column.keep(picked)
 
 
 def _rows_that_hold(columns: Columns, name: str, wanted: object) -> NDArray[np.int64]:
@@ -69,7 +85,7 @@ def choose_values(columns: Columns) -> tuple[str | None, str | None]:
     """The names of the columns of the losses and of the rates. One of them may be None."""
     request = columns.request
     # If no column was needed, the log may well have rows. Then its names are the problem.
-    none_was_needed = bool(columns) and not any(columns.values())
+    none_was_needed = bool(columns) and Column not in map(type, columns.values())
     if not columns.filled() and not none_was_needed:
         raise ValueError(" ".join(["It holds no records.", *columns.warnings]))
     _keep_one_run_of_a_chart(columns)
@@ -201,8 +217,10 @@ def sign_of_labelled_runs(
     is_repeat = np.diff(steps[order]) == 0
     for key, column in columns.labels().items() if is_repeat.any() else ():
         codes = column.at(rows)
-        if np.any(is_repeat & (np.abs(np.diff(codes[order])) > 0)):
-            labels = _labels_among(column, codes)
+        labels = _labels_among(column, codes)
+        # A column called `metric` may hold the names of metrics, or measurements.
+        is_measured = any(_DECIMAL_FRACTION.fullmatch(label) for label in labels)
+        if not is_measured and np.any(is_repeat & (np.abs(np.diff(codes[order])) > 0)):
             return (
                 f"It seems to hold several runs, which differ in {key!r}, and the later records"
                 f" win. {_how_to_pick(key, next(iter(labels)))}: {listed(labels)}."

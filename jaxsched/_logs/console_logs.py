@@ -8,7 +8,7 @@ import collections
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 
@@ -32,6 +32,7 @@ _NUMBER = re.compile(
     r"(?<![\w.])(?<!\w-)([-+]?(?:\.?\d+(?:[.,]\d+)*(?:\.?[eE][-+]?\d+)?(?:[kKM]\b|%)?"
     r"|(?i:nan|inf)\b))"
 )
+_TIME_UNIT = re.compile(r" ?m?s\b(?![:=/])")  # after `step 412`, it shows that this is no count
 _MLFLOW_LINE = re.compile(r"\d{13} (\S+) (\d+)( \S+ \S+)?\s*")  # time, value, step, and a data set
 
 # The patterns below see only this many characters before a number.
@@ -99,68 +100,86 @@ def _ends_in_its_subject(parts: list[str], request: Request) -> bool:
     )
 
 
-def _line_parser(request: Request) -> Callable[[str], tuple[dict[str, str], dict[str, str], bool]]:
-    """A function from a line to its counts, its other named numbers, and whether it is glued.
+@dataclasses.dataclass(slots=True)
+class _Record:
+    """The numbers of one line by name, as they are written."""
 
-    A line is glued if the job was killed while printing it, and the next job went on in the same
-    line. Only the part from the last step on is returned then.
-    """
-    caption_of = functools.lru_cache(4096)(lambda text: _caption(text, request))
+    counts: dict[str, str] = dataclasses.field(default_factory=dict)  # the steps and epochs
+    numbers: dict[str, str] = dataclasses.field(default_factory=dict)
+    is_glued: bool = False  # whether a killed job had begun another record in the same line
 
-    @functools.lru_cache(4096)
-    def in_split(name: str, split: str) -> str:
-        """Put the line's `eval` before a name, unless that has a split or is a rate or a label."""
-        is_own = SPLIT_WORDS.intersection(words(name)) or rate_rank(name) is not None
-        keeps_name = is_own or request.is_label(name) or not is_held_out(split)
-        return name if keeps_name else f"{split} {name}"
 
-    def parse(line: str) -> tuple[dict[str, str], dict[str, str], bool]:
-        counts: dict[str, str] = {}
-        numbers: dict[str, str] = {}
-        split, is_glued = None, False
+class _LineReader:
+    """Reads single lines. It remembers what each text means, since a log repeats few of them."""
+
+    def __init__(self, request: Request) -> None:
+        self._request = request
+        self._caption = functools.lru_cache(4096)(lambda text: _caption(text, request))
+        self._in_split = functools.lru_cache(4096)(self._name_in_split)
+        self._is_value = functools.lru_cache(4096)(request.is_value)
+
+    def is_whole(self, record: _Record) -> bool:
+        """Whether it has both a step or an epoch, and a loss or a rate."""
+        return bool(record.counts) and any(map(self._is_value, record.numbers))
+
+    def read(self, line: str) -> _Record:
+        """If a line names its step twice, it has two parts. The last whole one is returned."""
         pieces = _NUMBER.split(_COLOURS.sub("", line) if "\x1b" in line else line)
-        for text, number in zip(pieces[::2], pieces[1::2], strict=False):
-            caption = caption_of(text[-_LONGEST_TEXT:])
-            if caption.is_count and counts.get(caption.name, number) != number:
-                counts, numbers, split, is_glued = {}, {}, None, bool(numbers)
-            split = caption.split or split
+        record, earlier = _Record(), None
+        ending = pieces[-1].strip("[]()| \n").lower()
+        split = ending if ending in SPLIT_WORDS else None  # as in `loss 2.5 [val]`
+        for before, number, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
+            caption = self._caption(before[-_LONGEST_TEXT:])
+            name, split = caption.name, caption.split or split
+            if caption.is_count and not (number.endswith("%") or _TIME_UNIT.match(after)):
+                if record.counts.get(name, number) != number:
+                    earlier = record if self.is_whole(record) else earlier
+                    record, split = _Record(is_glued=earlier is not None), caption.split
+                record.counts[name] = number
+            # The 1 of `loss 1: 0.5` belongs to the name.
+            elif name and not caption.is_count and after not in (":", ": ", "=", " = "):
+                record.numbers.setdefault(self._in_split(name, split) if split else name, number)
             if caption.labels:
-                numbers.update(caption.labels)
-            if caption.is_count:
-                if not number.endswith("%"):
-                    counts[caption.name] = number
-            elif name := caption.name:
-                numbers.setdefault(in_split(name, split) if split else name, number)
-        return counts, numbers, is_glued
+                record.numbers.update(caption.labels)
+        return earlier if earlier and not self.is_whole(record) else record
 
-    return parse
+    def _name_in_split(self, name: str, split: str) -> str:
+        """Put the line's `eval` before a name, unless that has a split or is a rate or a label."""
+        keeps_name = (
+            not is_held_out(split)
+            or not SPLIT_WORDS.isdisjoint(words(name))
+            or rate_rank(name) is not None
+            or self._request.is_label(name)
+        )
+        return name if keeps_name else f"{split} {name}"
 
 
 def has_console_records(lines: Iterable[str], request: Request) -> bool:
     """Whether any of the lines names a step and a loss or a rate."""
-    parsed = map(_line_parser(request), lines)
-    return any(counts and any(map(request.is_value, numbers)) for counts, numbers, _ in parsed)
+    reader = _LineReader(request)
+    return any(reader.is_whole(reader.read(line)) for line in lines)
 
 
 def read_console(lines: Iterable[str], columns: Columns) -> None:
     """Gather the numbers of the lines that name a step and a loss or a rate."""
     request = columns.request
-    parse, is_value = _line_parser(request), functools.lru_cache(4096)(request.is_value)
+    reader = _LineReader(request)
     other_names: collections.Counter[str] = collections.Counter()
     latest: dict[str, str] = {}  # the last number under each name
     glued_rows = []
     for row, line in enumerate(lines, 1):
-        counts, numbers, is_glued = parse(line)
-        if not (counts and any(map(is_value, numbers))):
+        record = reader.read(line)
+        counts, numbers = record.counts, record.numbers
+        if not reader.is_whole(record):
             if len(other_names) < _MOST_NAMES:
                 other_names.update([*counts, *numbers])
             continue
         if not line.endswith("\n") and _ends_inside_a_number(line, numbers, latest):
             columns.warnings.append(CUT_OFF)
             break
-        if is_glued:
+        if record.is_glued:
             glued_rows.append(row)
-        latest = latest | numbers if len(latest) < _MOST_NAMES else numbers
+        latest.update(numbers)
         for name, number in (counts | numbers).items():
             if column := columns[name]:
                 column.add(row, number)
@@ -221,14 +240,17 @@ def is_mlflow_metric(first_line: str) -> bool:
 def read_mlflow_metric(lines: Iterable[str], metric: str, columns: Columns) -> None:
     """Gather a file of MLflow's, whose name is the metric's. A line is a time, a value, a step."""
     columns.format_step = "step"
+    step_above = ""
     for row, line in enumerate(lines, 1):
         if not line.strip():
             continue
-        if not line.endswith("\n"):  # MLflow ends every line, so the step may have lost digits
+        match = _MLFLOW_LINE.fullmatch(line.strip())
+        if not line.endswith("\n") and (not match or len(match[2]) < len(step_above)):
             columns.warnings.append(CUT_OFF)
-        elif not (match := _MLFLOW_LINE.fullmatch(line.strip())):
+        elif not match:
             raise ValueError(f"Line {row:,} is not a time, a value and a step, as MLflow writes.")
         else:
+            step_above = match[2]
             for name, cell in ((metric, match[1]), ("step", match[2])):
                 if column := columns[name]:
                     column.add(row, cell)

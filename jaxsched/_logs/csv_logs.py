@@ -12,7 +12,7 @@ import itertools
 import re
 from collections.abc import Iterable, Iterator
 
-from jaxsched._logs.columns import Column, Columns
+from jaxsched._logs.columns import Column, Columns, LabelColumn
 from jaxsched._logs.names import Request, is_epoch
 
 CUT_OFF = "The last line looks cut off, and is left out. If it is whole, end it with a line break."
@@ -77,7 +77,7 @@ def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
     """Gather the cells below the header. A title, `#` comments and a total are skipped."""
     header, delimiter, request = table.header, table.delimiter, columns.request
     is_value = list(map(request.is_value, header))
-    needed = _needed_columns(header, columns)
+    needed = _needed_columns(table, columns)
     has_decimal_commas = _has_decimal_commas(table, is_value)
     has_pointed_thousands = {
         index
@@ -100,13 +100,20 @@ def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
                 column.add(line, cell)
 
 
-def _needed_columns(header: list[str], columns: Columns) -> list[tuple[int, Column]]:
+def _needed_columns(table: Table, columns: Columns) -> list[tuple[int, Column]]:
     """The index and column of each name that we have a use for. It must not come twice."""
+    header = table.header
     times = collections.Counter(header)
     for name in header:
         if times[name] > 1 and (columns.request.is_step(name) or columns.request.is_value(name)):
             raise ValueError(f"Two columns are called {name!r}: rename or remove one.")
     last_index = {name: index for index, name in enumerate(header)}
+    for name, index in last_index.items():
+        # Whatever its name, a column of a few texts that repeat may tell runs or splits apart.
+        cells = [row[index] for row in table.first_rows if index < len(row) and row[index].strip()]
+        texts = {cell for cell in cells if not _NUMBER.fullmatch(cell)}
+        if columns[name] is None and texts and 2 * len(set(cells)) <= len(cells):
+            columns[name] = LabelColumn()
     return [(index, column) for name, index in last_index.items() if (column := columns[name])]
 
 

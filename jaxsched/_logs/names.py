@@ -38,11 +38,11 @@ _EPOCH_NAME = re.compile(r"(current )?epochs?( num| number)?")
 
 # Columns that say what a row belongs to. Rows with different values in one of these are never
 # parts of one curve.
-_RUN_LABEL = re.compile(r"(run|experiment|group|split)( name| id)?|tag|metric")
+_RUN_LABEL = re.compile(r"(run|experiment|group|split)( name| id)?")
 # These may name runs too. But they may also change within one run, as `phase` does after a warmup.
 _OTHER_LABEL = re.compile(
     r"(model|dataset|config|trial|optimizer|schedule|scheduler)( name| id)?"
-    r"|name|key|type|mode|phase|stage|set|subset|seed|fold|rank|variant|method"
+    r"|name|tag|metric|key|type|mode|phase|stage|set|subset|seed|fold|rank|variant|method"
 )
 
 
@@ -75,7 +75,7 @@ class Request:
         """Whether this column may say which run, group or split a row belongs to."""
         return (
             is_run_label(name)
-            or bool(_OTHER_LABEL.fullmatch(" ".join(words(name))))
+            or bool(_OTHER_LABEL.fullmatch(_last_part(name)))
             or any(is_called(name, key) for key in self.where)
         )
 
@@ -108,7 +108,12 @@ def is_split(label: str) -> bool:
 
 def is_run_label(name: str) -> bool:
     """Whether rows that differ in this column certainly belong to different curves."""
-    return bool(_RUN_LABEL.fullmatch(" ".join(words(name))))
+    return bool(_RUN_LABEL.fullmatch(_last_part(name)))
+
+
+def _last_part(name: str) -> str:
+    """`run name` for the nested `config/run_name`."""
+    return " ".join(words(name.rpartition("/")[2]))
 
 
 def is_epoch(name: str) -> bool:

@@ -18,6 +18,9 @@ TRAINING = {
     "an array": "step {step} took 3 s loss Array({loss}, dtype=float32), time per step 0.3",
     "prose": "Finished training step {step}. The loss is {loss}.",
     "a path with a split's name": "/home/test/eval.py:12] step {step} val_acc 0.5 loss {loss}",
+    "a later step": "step {step} loss {loss} | next checkpoint at step 500",
+    "a step's duration": "iter {step} loss {loss} step: 412ms",
+    "numbered terms": "step {step} loss 1: 0.5 loss 2: 0.25 total loss {loss}",
     "a progress bar": "\rSteps: 10%|#   | step={step}, loss={loss}]",
 }
 EVALUATIONS = {
@@ -27,6 +30,7 @@ EVALUATIONS = {
     "torchtitan": "[titan] - root - INFO - validate step: {step}  loss: {loss}",
     "nanoGPT": "step {step}: train loss 9.0000, val loss {loss}",
     "splits as headings": "step {step} | train: loss 9 | val: loss {loss}",
+    "a split at the end": "step {step} loss {loss} [val]",
     "a split as a setting": "step={step} split=val loss={loss}",
 }
 LOSSES = ([10, 20], [6.5, 5.25], [], [])

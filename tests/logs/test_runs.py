@@ -103,3 +103,23 @@ def test_validation_rows_give_the_loss_and_training_rows_the_rate(read):
 
 def test_a_label_may_change_within_one_run(read):
     assert read("phase,step,loss\nwarmup,1,3\ndecay,2,2\n").losses.tolist() == [3, 2]
+
+
+def test_a_column_of_any_name_may_tell_runs_apart(read):
+    with pytest.warns(UserWarning, match="differ in 'arch'.*'wide', 'narrow'"):
+        read("arch,step,loss\nwide,1,3\nwide,2,2\nnarrow,1,4\nnarrow,2,3\n")
+
+
+def test_a_measurement_does_not(read):
+    assert read("step,loss,metric\n1,3,0.1\n2,9,0.2\n2,2,0.3\n").losses.tolist() == [3, 2]
+
+
+def test_a_nested_run(read):
+    records = [{"step": 1, "loss": 2, "config": {"run": run}} for run in "ab"]
+    with pytest.raises(ValueError, match="several values of 'config/run'"):
+        read(json.dumps(records), "runs.json")
+
+
+def test_rows_with_no_run_are_not_lost_in_silence(read):
+    with pytest.warns(UserWarning, match="have no 'run' are left out, first in line 3"):
+        read("run,step,loss\na,1,3\n,2,2\nb,1,4\n", where={"run": "a"})

@@ -222,6 +222,7 @@ BAD = {
     "line 4 begins with a quotation mark": ('step,text,loss\n\n\n1,"a,3\n2,b",2\n', {}),
     "the point in the step 1.000 stands between thousands": ("step,lr\n1.000,1E-04\n", {}),
     "which is the step.*'iter', 'step'": ("iter,step,loss\n1,1,3\n2,3,2\n", {}),
+    "clearly a loss or a rate.*'run', 'tick', 'nll'": ("run,tick,nll\na,1,2\n", {}),
     "'step' is 0.5 in line 2": ("step,loss\n0.5,2\n", {}),
     "'step' is -1 in line 2": ("step,loss\n-1,2\n", {}),
     "starts again in each epoch": ("epoch,step,loss\n0,0,4\n0,1,3\n1,0,2\n1,1,1\n", {}),
