@@ -10,7 +10,7 @@ from jaxsched._report.describing import describe
 from jaxsched._report.extent import Extent
 from jaxsched._report.figures import add_legend, axes_for, colours_for, literal
 from jaxsched._report.findings import Finding, FindingKind
-from jaxsched._report.log_checks import LoggedRates
+from jaxsched._report.logged_rates import LoggedRates
 from jaxsched._report.plotting import plot
 from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.survey import values_at, whole_stages

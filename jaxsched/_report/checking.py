@@ -14,13 +14,20 @@ from jaxsched._files import PathLike, is_path
 from jaxsched._logs import Log, read_log
 from jaxsched._report.extent import Extent
 from jaxsched._report.findings import Finding, FindingKind
-from jaxsched._report.length_checks import ends_early, first_epoch_at_zero, idles, short_cycles
+from jaxsched._report.length_checks import (
+    all_warmup,
+    climbs_back,
+    ends_early,
+    first_epoch_at_zero,
+    idles,
+    short_cycles,
+)
 from jaxsched._report.log_checks import log_mismatch
 from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
 from jaxsched._report.run_checks import check_run, is_optimizer_state
 from jaxsched._report.segments import find_segments
 from jaxsched._report.survey import Survey
-from jaxsched._report.value_checks import above_the_peak, invalid_values, unexpected_jumps
+from jaxsched._report.value_checks import above_the_peak, invalid_values, no_decay, unexpected_jumps
 from jaxsched._report.wording import labelled_runs
 
 
@@ -36,6 +43,7 @@ def check(
     It reports:
 
     - a run that ends before the peak, or before the end of the decay;
+    - a warmup that fills the run, a decay that ends at its peak, and a cosine that climbs back;
     - a run that spends many of its steps at zero or at a floor;
     - a ratio given as a rate, such as `end_value=0.1` beside `peak_value=3e-4`;
     - a number of epochs given as a number of steps;
@@ -51,6 +59,7 @@ def check(
             in a `total_steps` field or a `Cooldown`, even inside a combinator such as `2 * cosine`.
             If there is none, the checks on length are skipped.
         log: the log of a run, from `read_log` or as a path. Its rates must be the schedule's.
+            If they are not, the finding names each usual cause that explains all of them.
         accept: the kinds of finding that are intended. They are left out of the result.
 
     >>> schedule = js.WarmupCosine(peak_value=3e-4, warmup_steps=100, total_steps=900)
@@ -130,11 +139,14 @@ def _values_then_lengths(
         return
     zero_start = list(first_epoch_at_zero(survey))
     yield from zero_start
+    yield from no_decay(survey, extent)
     if knows_length:
         after_zero_start = zero_start[0].steps[1] + 1 if zero_start else 0
-        yield from ends_early(survey, extent, segments)
+        # `or` keeps one mistake from being reported twice.
+        too_short = list(ends_early(survey, extent, segments))
+        yield from too_short or all_warmup(survey, extent, segments)
         yield from idles(survey, extent, segments, after_zero_start)
-        yield from short_cycles(survey, segments)
+        yield from list(short_cycles(survey, segments)) or climbs_back(survey, segments)
 
 
 def _without(kinds: list[str], findings: Iterable[Finding]) -> list[Finding]:

@@ -1,11 +1,14 @@
 """What `check` returns. docs/inspecting.md says when each kind is reported."""
 
 import dataclasses
-from typing import Literal
+from typing import Literal, NamedTuple
 
 FindingKind = Literal[
     "no-peak",
+    "all-warmup",
+    "no-decay",
     "cut-short",
+    "climbs-back",
     "over-early",
     "floor",
     "zero",
@@ -39,3 +42,10 @@ class Finding:
 
     def __str__(self) -> str:
         return self.message
+
+
+class Cause(NamedTuple):
+    """One explanation of why a log's rates are not the schedule's, for a finding's message."""
+
+    text: str
+    is_exact: bool  # whether it gives the rates to their last digit, and not only within 0.5%

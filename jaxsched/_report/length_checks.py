@@ -1,10 +1,12 @@
 """The checks on lengths: whether the schedule fits the run, and counts steps and not epochs."""
 
+import itertools
 from collections.abc import Iterator
 
 import numpy as np
 
-from jaxsched._core import HOLD, stage_at
+from jaxsched._catalogue import Warmup
+from jaxsched._core import HOLD, Schedule, nested_fields, resolve, stage_at
 from jaxsched._report.extent import Extent
 from jaxsched._report.findings import Finding
 from jaxsched._report.segments import Segment
@@ -24,6 +26,7 @@ _MOST_OF_THE_FALL_MISSED = 0.05  # of the fall from the peak to the lowest value
 _MOST_OF_THE_STEPS_MISSED = 0.10  # of the steps up to the end of the decay
 
 # The fraction of a run that may be spent in each of these ways without a finding.
+_MOST_IN_THE_WARMUP = 0.9
 _MOST_AT_ZERO = 0.05
 _MOST_AFTER_THE_END = 0.04
 _MOST_AFTER_AN_END_AT_ZERO = 0.015
@@ -34,6 +37,10 @@ _MOST_ON_THE_LAST_STAIR = 0.9
 # fraction of the run looks more like a wrong length, and is still reported.
 _SHORTEST_HOLD_OF_A_PROBABILITY = 0.2
 _NEGLIGIBLE = 1e-6  # a value below this fraction of the peak counts as 0
+
+_MOST_CLIMBED_BACK = 0.01  # of a cosine's fall
+# A cosine that stays above this fraction of its start may be a momentum, which is meant to return.
+_HIGHEST_TROUGH = 0.5
 
 _MOST_SHORT_CYCLES = 20  # so many cycles pass, however short they are
 _LONGEST_PERIOD_IN_EPOCHS = 200  # a longer period was hardly meant as a number of epochs
@@ -97,6 +104,64 @@ def _warmup_hint(segments: list[Segment], difference: int, verb: str) -> str:
     if warmup > 2 and abs(difference - warmup) <= max(ROUNDING * segments[-1].stop, 1):
         return f" The difference is the warmup: was it {verb} a length that includes it?"
     return ""
+
+
+def all_warmup(survey: Survey, extent: Extent, segments: list[Segment]) -> Iterator[Finding]:
+    """The warmup takes the whole run, or nearly.
+
+    A schedule that only rises, such as a `Ramp` for a loss weight, is no warmup. So the rise counts
+    only if the schedule has a `warmup_steps`, or comes down afterwards.
+    """
+    # Some frameworks' schedules hold their first value for a step or two.
+    rise = next((it for it in segments if it.trend == "rise" and it.start <= 2), None)
+    if rise is None or rise.stop <= _MOST_IN_THE_WARMUP * survey.total_steps:
+        return
+    comes_down = extent.final_value is not None and extent.final_value < rise.end_value
+    if comes_down or _has_a_warmup(survey.schedule):
+        fraction = rise.stop / survey.total_steps
+        share = "all" if fraction == 1 else percentage(fraction)
+        yield Finding(
+            (0, rise.stop - 1),
+            f"The warmup lasts until step {rise.stop:,}, which is {share} of the run. Shorten the"
+            " warmup, and check that it counts the same unit as the run.",
+            "all-warmup",
+        )
+
+
+def _has_a_warmup(schedule: Schedule) -> bool:
+    return any(
+        place.field.name == ("steps" if isinstance(place.owner, Warmup) else "warmup_steps")
+        and place.value
+        for place in nested_fields(resolve(schedule))
+    )
+
+
+def climbs_back(survey: Survey, segments: list[Segment]) -> Iterator[Finding]:
+    """A cosine goes on past its trough, as PyTorch's `CosineAnnealingLR` does after `T_max`."""
+    for fall, climb in itertools.pairwise(segments):
+        if not ("cosine" in fall.curve and fall.trend == "decay" and climb.trend == "rise"):
+            continue
+        low, high = climb.start_value, climb.end_value
+        is_deep = low <= _HIGHEST_TROUGH * fall.start_value
+        is_high = high - low > _MOST_CLIMBED_BACK * (fall.start_value - low)
+        if is_deep and is_high and _mirrors(survey, fall, climb):
+            yield Finding(
+                (climb.start, survey.total_steps - 1),
+                f"The cosine reaches {rate(low)} at step {climb.start:,}, and then climbs back to"
+                f" {rate(high)}. Make it end with the run, at step {survey.total_steps:,}. In"
+                " PyTorch that is T_max, which counts the calls of scheduler.step().",
+                "climbs-back",
+            )
+            return
+
+
+def _mirrors(survey: Survey, fall: Segment, climb: Segment) -> bool:
+    """Whether the climb retraces the fall. A second warmup has a pace of its own."""
+    stair = stage_at(survey.stages, fall.start).period or 1
+    reach = min(fall.stop - fall.start, climb.stop - 1 - climb.start)
+    distances = np.linspace(0, reach, 16) // stair * stair
+    before, after = values_at(survey.schedule, [climb.start - distances, climb.start + distances])
+    return bool(np.abs(after - before).max() <= 0.1 * np.ptp(after))
 
 
 def idles(survey: Survey, extent: Extent, segments: list[Segment], start: int) -> Iterator[Finding]:

@@ -1,8 +1,9 @@
-"""The checks on the values themselves: invalid ones, ones far above the peak, and jumps."""
+"""The checks on the values themselves: invalid, above the peak, never decaying, or jumping."""
 
 import bisect
 import collections
 import itertools
+import math
 from collections.abc import Iterator
 
 import numpy as np
@@ -11,13 +12,14 @@ from jaxsched._core import (
     HOLD,
     RecordBase,
     as_schedule,
+    field_names,
     fields_of,
     is_real,
     nested_fields,
     resolve,
     stage_at,
 )
-from jaxsched._report.extent import approximate_peak
+from jaxsched._report.extent import Extent, approximate_peak
 from jaxsched._report.findings import Finding
 from jaxsched._report.segments import Segment
 from jaxsched._report.survey import ROUNDING, Survey
@@ -132,6 +134,32 @@ def _span_above(survey: Survey, limit: float) -> tuple[int, int]:
     if not flagged.any():
         return 0, survey.total_steps - 1
     return survey.span_of(flagged, lambda values: values > limit)
+
+
+def no_decay(survey: Survey, extent: Extent) -> Iterator[Finding]:
+    """The schedule has a decay, but stays at its peak for ever, as with `end_value=peak_value`."""
+    peak_step, peak = survey.highest()
+    stays = np.all(survey.values_between(peak_step, survey.total_steps) == peak)
+    if not (peak > 0 and stays and extent.final_value == peak):
+        return
+    # In a table of points or phases, a level line is the way to write a plateau.
+    is_table = not {"phases", "values"}.isdisjoint(field_names(survey.schedule))
+    ends = [*(stage.start for stage in survey.stages[1:]), math.inf]
+    for stage, end in zip(survey.stages, ends, strict=True):
+        # A first line that ends before the schedule does is a warmup, even if it is level.
+        is_warmup = stage.start == 0 and end < (extent.own_steps or math.inf)
+        may_be_level = "linear" in str(stage.curve) and (is_table or is_warmup)
+        if stage.curve in (HOLD, None) or may_be_level:
+            continue
+        if stage.start >= survey.total_steps or survey.at(stage.start) != peak:
+            continue
+        yield Finding(
+            (stage.start, survey.total_steps - 1),
+            f"The decay from step {stage.start:,} on goes nowhere: the value stays at its peak of"
+            f" {rate(peak)}. Lower the end value, or use WarmupConstant if no decay is meant.",
+            "no-decay",
+        )
+        return
 
 
 def unexpected_jumps(survey: Survey) -> Iterator[Finding]:

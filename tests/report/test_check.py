@@ -290,3 +290,83 @@ def test_the_work_does_not_grow_with_the_run(schedule, monkeypatch):
 
     work(10)  # tracing calls the children too
     assert work(1_000_000) <= 2 * work(10)
+
+
+def kinds_of(schedule, total_steps=None, **options):
+    return [finding.kind for finding in js.check(schedule, total_steps, **options)]
+
+
+TORCH_COSINE = {"type": "CosineAnnealingLR", "lr": 0.004, "T_max": 60}
+LEVEL = js.WarmupCosine(peak_value=7e-5, warmup_steps=30, total_steps=800, end_value=7e-5)
+NO_DECAY = [
+    LEVEL,
+    LEVEL.replace(warmup_steps=0),
+    js.WarmupLinear(peak_value=1, total_steps=800, end_value=1),
+    STABLE.replace(total_steps=800, end_value="100%"),
+    2 * LEVEL,
+    FLOORED.replace(decay_rate=1),
+    FLOORED.replace(min_value=1),
+    js.Cooldown(js.Constant(1), start_step=700, steps=100, end_value=1),
+    js.convert("torch", TORCH_COSINE | {"eta_min": 0.004, "T_max": 800}),
+]
+
+
+@pytest.mark.parametrize("schedule", NO_DECAY, ids=lambda it: type(it).__name__)
+def test_a_decay_that_ends_at_its_peak(schedule):
+    assert kinds_of(schedule, 800) == ["no-decay"]
+
+
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        js.Phases([js.Phase(steps=10, end_value=1), js.Phase(steps=790, end_value=1)]),
+        js.Piecewise(init_value=0, boundaries=[10, 800], values=[1, 1], curve="linear"),
+        js.WarmupConstant(peak_value=1, warmup_steps=10, init_value=1),
+        STABLE.replace(total_steps=800, decay_steps=0, end_value=1),
+        js.Join([LEVEL, LEVEL.replace(warmup_steps=0, end_value=0)], boundaries=[400]),
+    ],
+)
+def test_a_plateau_is_no_such_decay(schedule):
+    assert "no-decay" not in kinds_of(schedule, 800)
+
+
+@pytest.mark.parametrize("factor", [1, 1_000_003])
+@pytest.mark.parametrize(
+    "schedule",
+    [
+        js.WarmupCosine(peak_value=3e-4, warmup_steps=700, total_steps=700),
+        js.WarmupConstant(peak_value=1, warmup_steps=700),
+        js.Warmup(js.Constant(1), steps=700),
+        js.Phases([js.Phase(steps=690, end_value=1), js.Phase(steps=10, end_value=0)]),
+    ],
+)
+def test_a_warmup_that_fills_the_run(schedule, factor):
+    assert kinds_of(stretched(schedule, factor), 700 * factor) == ["all-warmup"]
+
+
+def test_a_value_that_is_meant_to_rise_is_no_warmup():
+    assert js.check(js.Ramp(init_value=0.996, end_value=1, steps=700, curve="cosine"), 700) == []
+
+
+def test_a_cosine_that_climbs_back():
+    wave = js.convert("torch", TORCH_COSINE)
+    (finding,) = js.check(wave, 90)
+    assert (finding.kind, finding.steps) == ("climbs-back", (60, 89))
+    assert "reaches 0 at step 60, and then climbs back to 0.002" in finding.message
+    assert (
+        kinds_of(wave, 60) == kinds_of(wave, 61) == kinds_of(wave, 90, accept="climbs-back") == []
+    )
+    assert kinds_of(wave, 400) == ["climbs-back"]
+    assert kinds_of(wave, 50_000) == ["short-cycles"]
+    assert kinds_of(js.ByEpoch(wave, steps_per_epoch=391), 90 * 391) == ["climbs-back"]
+    assert kinds_of(js.Warmup(wave, steps=10), 100) == ["climbs-back"]
+    assert kinds_of(lambda step: 1 + jnp.cos(jnp.pi * step / 600), 900) == ["climbs-back"]
+
+
+def test_a_second_warmup_and_a_momentum_may_climb():
+    def cosines(*phases):
+        parts = [js.Phase(steps=steps, end_value=end, curve="cosine") for steps, end in phases]
+        return js.Phases(parts, init_value=0.95)
+
+    assert js.check(cosines((500, 0.1), (50, 0.95), (450, 0.1)), 1000) == []
+    assert js.check(cosines((500, 0.85), (500, 0.95)), 1000) == []

@@ -26,6 +26,10 @@ def cosine(**fields):
     return js.WarmupCosine(**{"peak_value": 2, "total_steps": 1000, "end_value": 0.2} | fields)
 
 
+def wave(floor=0):
+    return js.convert("torch", {"type": "CosineAnnealingLR", "lr": 1, "T_max": 1000}, eta_min=floor)
+
+
 def floored(at):
     return js.ExponentialDecay(peak_value=2, decay_steps=at, decay_rate=0.5, min_value=1)
 
@@ -54,6 +58,9 @@ def dip(length, value=0):
 # The kind, a run of one number, a number that passes and a number that is reported.
 THRESHOLDS = {
     "1% below the peak": ("no-peak", lambda x: (line((0, 0), (1000, 2)), x), 993, 989),
+    "90% in the warmup": ("all-warmup", lambda x: (cosine(warmup_steps=x), 1000), 900, 901),
+    "1% climbed back": ("climbs-back", lambda x: (wave(), x), 1060, 1070),
+    "a trough at half": ("climbs-back", lambda x: (wave(floor=x), 1500), 0.51, 0.49),
     "5% of the fall": ("cut-short", lambda x: (line((0, 2), (1000, 1)), x), 953, 949),
     "10% of the steps": ("cut-short", lambda x: (cosine(), x), 902, 898),
     "short of the warmup": ("cut-short", lambda x: (cosine(warmup_steps=20), x), 977, 980),
