@@ -8,6 +8,7 @@ converters share. A call of `convert` passes through them in this order:
 - `settings` looks a setting up in some of those parts, and `readers` checks its value.
 - `shapes` builds the schedules that several frameworks have in common.
 - `defaults` makes sure that a framework's default does not replace a value that the user gave.
+- `trainer_keys` makes sure that no key of another trainer is dropped.
 - `conversion` collects the faults and warnings, so that one error can name them all.
 """
 

@@ -4,7 +4,7 @@ import dataclasses
 from collections import Counter
 from collections.abc import Mapping
 
-from jaxsched._convert.sections import plain_name
+from jaxsched._convert.sections import Section, plain_name
 from jaxsched._core import suggest
 from jaxsched._files import is_null
 
@@ -35,6 +35,8 @@ class Conversion:
             of an unknown name would have no effect, and one that several read would be ambiguous.
         assumed: the defaults that were taken for the peak rate or for the type of schedule. These
             two do the most harm if the config does set them, under a name that was not read.
+        defaulted: the names of all settings that took a default other than 0 or None.
+        sections_read: the sections in which settings were looked up.
         faults: the reasons to refuse the settings.
         warnings: the messages to issue if the settings do convert.
     """
@@ -43,6 +45,8 @@ class Conversion:
         self.overrides = {plain_name(name): value for name, value in overrides.items()}
         self.uses: Counter[str] = Counter()
         self.assumed: dict[str, object] = {}
+        self.defaulted: set[str] = set()
+        self.sections_read: list[Section] = []
         self.faults: list[Fault] = []
         self.warnings: list[str] = []
 

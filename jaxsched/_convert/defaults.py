@@ -8,14 +8,19 @@ or keeps its settings in a section that this trainer does not read.
 import dataclasses
 import re
 from collections.abc import Sequence
+from typing import TypeVar
 
 from jaxsched._convert.readers import Reader
 from jaxsched._convert.sections import Section, names_a_scheduler
 from jaxsched._convert.settings import Settings, is_in_effect
 from jaxsched._files import is_null
 
+_Length = TypeVar("_Length", int, float)
+
 _PEAK_NAMES = ("lr", "learning_rate")
-_RUN_LENGTH_KEY = re.compile(r"(max_|num_|total_)*(train_|training_)?(steps|iters|epochs)")
+_RUN_LENGTH_KEY = re.compile(
+    r"(max_|num_|total_)*(train_|training_)?(steps|iters|epochs)|train_samples"
+)
 _ENOUGH_EVIDENCE = 3
 
 
@@ -35,7 +40,7 @@ def refuse_lost(settings: Settings, sections: Sequence[Section], *strict: Sectio
     settings.refuse_unread(strict=strict)
 
 
-def run_length(settings: Settings, name: str, reader: Reader[int], default: int) -> int:
+def run_length(settings: Settings, name: str, reader: Reader[_Length], default: _Length) -> _Length:
     """The length of the run.
 
     The default is not taken if the config gives a length under another name, such as `max_steps`

@@ -1,5 +1,6 @@
 """`convert`: pick a framework's converter, run it, and report its faults and warnings."""
 
+import difflib
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Literal, TypeAlias
@@ -18,10 +19,11 @@ from jaxsched._convert.frameworks.torch import from_torch
 from jaxsched._convert.frameworks.torcheasyrec import from_torcheasyrec
 from jaxsched._convert.frameworks.torchtitan import from_torchtitan
 from jaxsched._convert.frameworks.transformers import from_transformers
-from jaxsched._convert.readers import known_option
+from jaxsched._convert.readers import find_option
 from jaxsched._convert.sections import Section, refuse_hidden_sections
 from jaxsched._convert.sources import read_sections
-from jaxsched._core import Schedule
+from jaxsched._convert.trainer_keys import check_foreign_keys
+from jaxsched._core import Schedule, brief, spelling_key
 
 Framework: TypeAlias = Literal[
     "transformers",
@@ -54,6 +56,7 @@ _CONVERTERS: dict[Framework, _Converter] = {
     "neox": from_neox,
 }
 _MAX_FAULTS_SHOWN = 12
+_LEAST_LIKENESS = 0.8  # of a misspelt framework and its name, as difflib measures it
 
 
 def convert(framework: Framework, settings: object, /, **overrides: object) -> Schedule:
@@ -67,14 +70,14 @@ def convert(framework: Framework, settings: object, /, **overrides: object) -> S
             "maxtext", "levanter", "timm", "axolotl", "torchtitan" or "neox".
         settings: a mapping, a namespace, command-line flags as a list or a string, or the path of
             a JSON, YAML, TOML or protobuf `.config` file, or a list of paths. It may be a whole
-            training config.
+            training config, or the `config.yaml` that Weights & Biases saves of one.
         overrides: settings by name, which replace those given. None drops one.
 
     >>> arguments = {"lr_scheduler_type": "cosine", "learning_rate": "2e-5", "warmup_ratio": 0.1}
     >>> js.convert("transformers", arguments, max_steps=1000)
     WarmupCosine(peak_value=2e-05, total_steps=1000, warmup_steps=100)
     """
-    name = known_option(framework, _CONVERTERS, "convert: framework")
+    name = _framework_named(framework)
     conversion = Conversion(overrides)
     prefix = f"convert({name!r}): "
     try:
@@ -84,9 +87,25 @@ def convert(framework: Framework, settings: object, /, **overrides: object) -> S
     except (TypeError, ValueError) as error:
         one_line = " ".join(str(error).split())
         raise _plain_class(error)(prefix + one_line) from None
-    for warning in conversion.warnings:
+    for warning in dict.fromkeys(conversion.warnings):
         warnings.warn(prefix + warning, stacklevel=2)
     return schedule
+
+
+def _framework_named(given: object) -> Framework:
+    """The framework of this name. A name that merely resembles one of ours gets no suggestion.
+
+    `nemo` is one letter from `neox` and `torchtune` begins like `torchtitan`, but they are other
+    trainers. Their configs would get the wrong rates from our converters.
+    """
+    if (name := find_option(given, _CONVERTERS)) is not None:
+        return name
+    typed = spelling_key(brief(given))
+    meant: list[str] = [it for it in _CONVERTERS if typed.endswith(it)]  # as "pytorch" does
+    meant += difflib.get_close_matches(typed, _CONVERTERS, n=1, cutoff=_LEAST_LIKENESS)
+    hint = f"Did you mean {meant[0]!r}? " if meant else ""
+    choices = ", ".join(_CONVERTERS)
+    raise ValueError(f"convert: framework={brief(given)} is unknown. {hint}Choose from: {choices}.")
 
 
 def _run_converter(
@@ -107,6 +126,7 @@ def _run_converter(
     except ArithmeticError:
         if not faults:
             faults.append(Fault("The settings give a rate or a length that is out of range."))
+    check_foreign_keys(framework, sections, conversion)
     if other:  # that trainer's defaults differ from the ones that were just assumed
         faults.extend(Fault(f"{name} is not set.", f"{name}=...") for name in conversion.assumed)
     if faults:

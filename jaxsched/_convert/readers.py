@@ -10,7 +10,14 @@ from typing import TypeAlias, TypeVar
 
 from jaxsched._convert.sections import is_section
 from jaxsched._core import OUT_OF_ORDER, BadValue, Flag, Real, Steps, brief, is_real, suggest
-from jaxsched._files import read_flag, read_number, read_option
+from jaxsched._files import (
+    check_data,
+    check_size,
+    read_flag,
+    read_number,
+    read_option,
+    refuse_repeats,
+)
 
 T = TypeVar("T")
 _Option = TypeVar("_Option", bound=str)
@@ -72,7 +79,7 @@ def one_of(options: Iterable[_Option]) -> Reader[_Option]:
     known = tuple(options)
 
     def read(given: object) -> _Option:
-        if (option := _find_option(text(given), known)) is None:
+        if (option := find_option(text(given), known)) is None:
             raise BadValue(given, f"is not one that convert reproduces. {suggest(given, known)}")
         return option
 
@@ -81,12 +88,13 @@ def one_of(options: Iterable[_Option]) -> Reader[_Option]:
 
 def known_option(given: object, options: Collection[_Option], subject: str) -> _Option:
     """Like `one_of`, for a name that is checked on its own. The error begins with `subject`."""
-    if (option := _find_option(given, options)) is None:
+    if (option := find_option(given, options)) is None:
         raise ValueError(f"{subject}={brief(given)} is unknown. {suggest(given, options)}")
     return option
 
 
-def _find_option(given: object, options: Collection[_Option]) -> _Option | None:
+def find_option(given: object, options: Collection[_Option]) -> _Option | None:
+    """The option that is spelt like this, apart from case, dashes and underscores."""
     if not isinstance(given, str):
         return None
     name = read_option(given, options)
@@ -131,7 +139,13 @@ def mapping(given: object) -> object:
 
 
 def _parse_json(given: str) -> object:
+    """JSON inside a setting, which is held to the same limits as a file."""
     try:
-        return json.loads(given)
-    except (ValueError, RecursionError) as error:
+        check_size(size=len(given))
+        data = json.loads(given, object_pairs_hook=refuse_repeats)
+        check_data(data)
+    except (json.JSONDecodeError, RecursionError) as error:
         raise BadValue(given, f"is not valid JSON ({error}).") from None
+    except ValueError as error:
+        raise BadValue(given, f"cannot be read. {error}") from None
+    return data

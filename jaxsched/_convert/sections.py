@@ -155,7 +155,11 @@ def refuse_hidden_sections(sections: Sequence[Section], overridden: Collection[s
 
 def is_training_section(section: Section) -> bool:
     """Whether this is a top level, or has a title such as `trainer`, `optimizer` or `scheduler`."""
-    return not section.path or bool(_TRAINING_TITLE.search(section.title))
+    return not section.path or is_training_title(section.title)
+
+
+def is_training_title(title: str) -> bool:
+    return bool(_TRAINING_TITLE.search(title))
 
 
 def training_sections(sections: Sequence[Section], keys: Collection[str]) -> list[Section]:

@@ -70,6 +70,7 @@ class Settings:
         self, sections: Sequence[Section], conversion: Conversion, outer_names: Collection[str] = ()
     ) -> None:
         self.sections, self.conversion, self._outer_names = sections, conversion, outer_names
+        conversion.sections_read += sections
         self.defaults_taken: dict[str, object] = {}
         self._looked_up: set[str] = set()
         self._ignored: set[str] = set()
@@ -105,6 +106,8 @@ class Settings:
         if (value := self.optional(name, read)) is not None:
             return value
         self.defaults_taken[name] = default
+        if default:
+            self.conversion.defaulted.add(name)
         if default and self._look_up(name) and not self._is_overridden(name):
             reason = f"is null, which does not select the default of {default!r}."
             self._add_fault(name, f"{self._describe(name)} {reason}")

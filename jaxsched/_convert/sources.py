@@ -28,7 +28,9 @@ def read_sections(settings: object) -> list[Section]:
         return _read_file(settings)
     if isinstance(settings, list | tuple) and settings and all(map(_is_path, settings)):
         return [section for path in settings for section in _read_file(path)]
-    return all_sections(_parse_flags(settings) if _is_command_line(settings) else settings)
+    if _is_command_line(settings):
+        return all_sections(_parse_flags(settings))
+    return all_sections(_unwrap_wandb(settings))
 
 
 def _read_file(given: PathLike) -> list[Section]:
@@ -41,9 +43,25 @@ def _read_file(given: PathLike) -> list[Section]:
         data = _parse_flags(data)
     if not isinstance(data, dict):
         raise TypeError(f"{path}: it holds neither a mapping of settings nor flags.")
-    sections = all_sections(data)
+    sections = all_sections(_unwrap_wandb(data))
     sections[0].file = path
     return sections
+
+
+def _unwrap_wandb(config: object) -> object:
+    """The plain settings, if this is Weights & Biases' `config.yaml`, and otherwise `config`.
+
+    That file writes each setting as `name: {value: ...}`, perhaps with a `desc` beside the value.
+    """
+    if not isinstance(config, dict):
+        return config
+    entries = {key: it for key, it in config.items() if key not in ("wandb_version", "_wandb")}
+    if entries and all(
+        isinstance(entry, dict) and entry.keys() - {"desc"} == {"value"}
+        for entry in entries.values()
+    ):
+        return {key: entry["value"] for key, entry in entries.items()}
+    return config
 
 
 def _is_path(settings: object) -> TypeGuard[PathLike]:

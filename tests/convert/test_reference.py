@@ -27,14 +27,23 @@ LOGGED = (
 SAME_SHAPE = 128  # padded steps let the cases of one structure share a compile
 
 
+def is_neox_cosine_with_a_floor(case):
+    if case["framework"] != "neox":
+        return False
+    settings = {name.replace("-", "_"): value for name, value in case["settings"].items()}
+    return settings.get("lr_decay_style") == "cosine" and bool(settings.get("min_lr"))
+
+
 @pytest.mark.parametrize("case", FRAMEWORKS + TRAINERS + LOGGED, ids=lambda case: case["name"])
 def test_gives_the_recorded_rates(case):
     if "config" in case:
         schedule = js.from_config(case["config"])
     else:
         versioned = re.search("AnnealingLR(?=')|rampup_batch_size", str(case["settings"]))
-        differs = versioned and case["framework"] == "megatron"
-        with pytest.warns(UserWarning, match=versioned[0]) if differs else contextlib.nullcontext():
+        differs = versioned[0] if versioned and case["framework"] == "megatron" else None
+        if is_neox_cosine_with_a_floor(case):
+            differs = "min_lr"
+        with pytest.warns(UserWarning, match=differs) if differs else contextlib.nullcontext():
             schedule = js.convert(case["framework"], case["settings"])
     restored = js.from_config(json.loads(json.dumps(js.to_config(schedule))))
     assert restored == schedule

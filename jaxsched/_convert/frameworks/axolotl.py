@@ -41,6 +41,12 @@ class _AxolotlArguments(TrainerArguments):
     """axolotl works the warmup out before it calls `Trainer`, and lengthens one of 1 step to 2."""
 
     @functools.cached_property
+    def total(self) -> int:
+        """axolotl's own count of an epoch's updates depends on how it packs the data."""
+        meaning = "the number of updates in the run"
+        return self.settings.required("max_steps", read.positive_count, meaning)
+
+    @functools.cached_property
     def warmup(self) -> int:
         steps = self.settings.optional("warmup_steps", read.count)
         if steps and self.settings.is_set("warmup_ratio"):
@@ -48,6 +54,8 @@ class _AxolotlArguments(TrainerArguments):
         if steps is not None:
             return 2 if steps == 1 else steps
         ratio = self.settings.optional("warmup_ratio", read.fraction)
+        if ratio is None:
+            self.settings.conversion.defaulted.add("warmup_ratio")
         method = self.settings.optional("rl", read.text)
         if method in ("grpo", "ebft"):  # these pass the ratio on to `Trainer`, which rounds up
             return 2 if ratio == 1 else math.ceil(self.total * (0.03 if ratio is None else ratio))
@@ -143,8 +151,8 @@ def _one_cycle(args: TrainerArguments) -> Schedule:
 def _restarts(settings: Settings) -> Schedule:
     """ReLoRA's factor on the rate: it falls before each restart, and warms up again after it."""
     period = settings.required("jagged_restart_steps", read.positive_count)
-    rise = settings.get("jagged_restart_warmup_steps", read.count, 0) or 10
-    fall = settings.get("jagged_restart_anneal_steps", read.count, 0) or 1
+    rise = settings.get("jagged_restart_warmup_steps", _count_or_flag, 0) or 10
+    fall = settings.get("jagged_restart_anneal_steps", _count_or_flag, 0) or 1
     if rise + fall > period:
         settings.refuse("jagged_restart_steps", "is shorter than a restart's warmup and annealing.")
     low = settings.get("cosine_min_lr_ratio", read.fraction, 0) or 0.001
@@ -153,6 +161,11 @@ def _restarts(settings: Settings) -> Schedule:
     )
     later = Repeat(first.replace(warmup_steps=rise, init_value=low), period_steps=period)
     return Join([first, later], boundaries=[period])
+
+
+def _count_or_flag(given: object) -> int:
+    """axolotl validates its config with pydantic, which takes false as 0 and true as 1."""
+    return int(given) if isinstance(given, bool) else read.count(given)
 
 
 _OWN_SCHEDULERS = {"cosine": _cosine, "rex": _rex, "one_cycle": _one_cycle}

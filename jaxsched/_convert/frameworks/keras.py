@@ -1,5 +1,6 @@
-"""Keras: a serialized `LearningRateSchedule`, alone or inside an optimizer's config."""
+"""Keras: a serialized `LearningRateSchedule`, alone or in an optimizer, or an optimizer's rate."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 
 from jaxsched._catalogue import (
@@ -15,22 +16,73 @@ from jaxsched._catalogue import (
 )
 from jaxsched._convert import readers as read
 from jaxsched._convert.conversion import Conversion
-from jaxsched._convert.sections import Section, as_mapping, scheduler_section
-from jaxsched._convert.settings import Settings
+from jaxsched._convert.sections import Section, as_mapping, is_section, scheduler_section
+from jaxsched._convert.settings import Settings, is_in_effect, is_schedule_option
 from jaxsched._convert.shapes import accumulated, inverse_time
 from jaxsched._core import Schedule
 
 _WRAPPER_CLASSES = ("__tensor__", "__numpy__", "__tuple__")
+_OPTIMIZERS = (
+    *("Adadelta", "Adafactor", "Adagrad", "Adam", "Adamax", "AdamW", "Ftrl", "Lamb", "Lion"),
+    *("Muon", "Nadam", "RMSprop", "SGD"),
+)
+# An old Nadam's `schedule_decay` is about its momentum.
+_SCHEDULE_HINT = re.compile("sched(?!ule_decay)|callbacks")
 
 
 def from_keras(sections: Sequence[Section], conversion: Conversion) -> Schedule:
     section = scheduler_section(sections, "class_name")
+    if not section.path and (optimizers := _optimizers_with_a_number(sections)):
+        return _constant(optimizers, sections, conversion)
     optimizer = Settings([outer for outer in sections if outer.encloses(section)], conversion)
     if section.path and section.title == "learning_rate":
         for name in ("decay", "warmup_steps"):
             optimizer.refuse_if_set(name, "makes the optimizer change its schedule's rate.")
     micro_batches = optimizer.get("gradient_accumulation_steps", read.count, 0)
     return accumulated(_deserialize(section, conversion), micro_batches)
+
+
+def _optimizers_with_a_number(sections: Sequence[Section]) -> list[Section]:
+    """The arguments of each of Keras's own optimizers whose rate is a number and no schedule.
+
+    They are the `config` beside a `class_name`, or else what `optimizer.get_config()` returns.
+    """
+    found = []
+    for section in sections:
+        classes = section.values_of("class_name")
+        if not classes and section.title == "config":
+            continue  # its `name` is the user's choice, and the class is in the section around it
+        # Keras 2 writes `Custom>Adam` for its own Adam.
+        names = [str(it).removeprefix("Custom>") for it in classes or section.values_of("name")]
+        if any(read.find_option(name, _OPTIMIZERS) for name in names):
+            found.append(section.with_subsections("config")[-1])
+    return [part for part in found if not any(map(is_section, part.values_of("learning_rate")))]
+
+
+def _constant(
+    optimizers: Sequence[Section], sections: Sequence[Section], conversion: Conversion
+) -> Schedule:
+    """The rate of an optimizer that has no schedule, unless the config around it hints at one."""
+    settings = Settings(optimizers, conversion)
+    old_lr = settings.optional("lr", read.number)  # its name up to Keras 2.2
+    lr = settings.optional("learning_rate", read.number)
+    if lr is None:
+        lr = settings.required("learning_rate" if old_lr is None else "lr", read.number)
+    elif old_lr not in (None, lr) and "learning_rate" not in conversion.overrides:
+        settings.refuse("lr", f"and learning_rate={lr} disagree: keep one.", fix=None)
+    settings.refuse_if_set("decay", "lowers the rate to lr / (1 + decay * step): see PowerLaw.")
+    if settings.is_set("relative_step"):
+        settings.warn("relative_step", "makes Adafactor cap this rate at 1 / sqrt(step + 1).")
+    outer = [part for part in sections if any(map(part.encloses, optimizers))]
+    for part in [*optimizers, *outer]:
+        for name, value in part.items():
+            is_hint = is_schedule_option(name) or _SCHEDULE_HINT.search(name)
+            if is_hint and is_in_effect(value) and name not in conversion.overrides:
+                raise ValueError(
+                    f"The optimizer's rate is a number, but {part.place_of(name)} may change it."
+                    " If it does not, pass the optimizer's config alone."
+                )
+    return Constant(lr)
 
 
 def _deserialize(section: Section, conversion: Conversion) -> Schedule:

@@ -41,6 +41,14 @@ def from_neox(sections: Sequence[Section], conversion: Conversion) -> Schedule:
         settings.refuse("warmup", f"leaves the decay less than one of its {length} steps.")
     style = settings.get("lr_decay_style", read.one_of(_STYLES), "linear")
     refuse_lost(settings, sections)
+    if style == "cosine" and 0 < floor < lr:
+        settings.warn(
+            "min_lr",
+            "is where the cosine arrives, as in GPT-NeoX since August 2023. Older versions, such as"
+            " Pythia's, cut a cosine to 0 off at min_lr, which gives lower rates (up to 1.8 times"
+            " for Pythia). jaxsched.Annealing with style='cosine' and min_value=min_lr is close to"
+            " those.",
+        )
     if 0 < warmup < 1:
         # A count may not lie between 0 and 1. So add a step to every length, and then skip it.
         settings.warn("warmup", f"is under a step, so the first rate is {1 / warmup:.3g} times lr.")

@@ -22,6 +22,7 @@ from jaxsched._catalogue import (
 )
 from jaxsched._convert import readers as read
 from jaxsched._convert.conversion import Conversion
+from jaxsched._convert.defaults import run_length
 from jaxsched._convert.sections import Section, is_section, training_sections
 from jaxsched._convert.settings import Settings
 from jaxsched._convert.shapes import cosine_wave, hand_over
@@ -73,7 +74,18 @@ class TrainerArguments:
 
     @functools.cached_property
     def total(self) -> int:
-        return self.settings.required("max_steps", _run_length, "the number of updates in the run")
+        """`max_steps` if that is positive, and otherwise `num_train_epochs`, rounded up."""
+        settings = self.settings
+        if not settings.has("steps_per_epoch"):
+            meaning = "the number of updates in the run, unless you pass steps_per_epoch"
+            return settings.required("max_steps", _max_steps, meaning)
+        if settings.get("max_steps", read.signed, 0) > 0:
+            return settings.required("max_steps", read.count)
+        updates = settings.required("steps_per_epoch", read.positive_count)
+        epochs = run_length(settings, "num_train_epochs", read.positive, 3.0)
+        if "num_train_epochs" in settings.defaults_taken:
+            settings.conversion.assumed["num_train_epochs"] = epochs
+        return math.ceil(epochs * updates)
 
     @functools.cached_property
     def warmup(self) -> int:
@@ -95,6 +107,7 @@ def from_transformers(sections: Sequence[Section], conversion: Conversion) -> Sc
     outside_kwargs = [section for section in sections if "lr_scheduler_kwargs" not in section.path]
     settings = Settings(training_sections(outside_kwargs, _TYPICAL_KEYS), conversion)
     settings.ignore("max_steps", "warmup_steps", "warmup_ratio", "lr_scheduler_kwargs")
+    settings.ignore("steps_per_epoch", "num_train_epochs")
     check_other_schedulers(settings, optimizer_key="optim")
     _refuse_ambiguous_warmup(settings, outside_kwargs)
     name = settings.get("lr_scheduler_type", scheduler_type, "linear")
@@ -194,10 +207,11 @@ def scheduler_type(given: object) -> str:
     return read.one_of(["constant", "constant_with_warmup", *_DECAYS])(name)
 
 
-def _run_length(given: object) -> int:
+def _max_steps(given: object) -> int:
     """The reader of `max_steps`, whose default of -1 means that epochs set the length."""
     if read.signed(given) <= 0:
-        raise BadValue(given, "leaves the number of updates to the epochs and the data.")
+        reason = "leaves the number of updates to the epochs, and steps_per_epoch is not given."
+        raise BadValue(given, reason)
     return read.count(given)
 
 

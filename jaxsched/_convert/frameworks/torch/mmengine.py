@@ -8,6 +8,7 @@ and most reach their last value one step before `end`. An iteration is one micro
 import dataclasses
 import itertools
 import math
+import re
 from collections.abc import Callable, Sequence
 
 from jaxsched._catalogue import ByEpoch, Constant, ExponentialDecay, Join
@@ -20,6 +21,7 @@ from jaxsched._convert.shapes import accumulated, cosine_wave, drops
 from jaxsched._core import Schedule
 
 _LOOP_SECTIONS = ("train_cfg", "optim_wrapper", "optimizer")
+_OTHER_PARAMETER = re.compile("Momentum|WeightDecay")
 
 
 @dataclasses.dataclass
@@ -106,7 +108,7 @@ def from_mmengine(sections: Sequence[Section], conversion: Conversion) -> Schedu
     loop = _Loop(settings, settings.required("lr", read.number), micro_batches)
     given = settings.required("param_scheduler", _one_or_more)
     parts = [Section(item, (f"param_scheduler[{i}]",)) for i, item in enumerate(given)]
-    parts = [part for part in parts if "Momentum" not in str(part.values_of("type"))]
+    parts = list(filter(_drives_the_rate, parts))
     effects = [_effect(Settings([part], conversion), loop, len(parts) == 1) for part in parts]
     _refuse_overlapping_floors(effects)
     rate: Schedule | float = loop.lr
@@ -114,6 +116,23 @@ def from_mmengine(sections: Sequence[Section], conversion: Conversion) -> Schedu
         floor = effect.member.floor
         rate = floor + (rate - floor) * effect.factor if floor else rate * effect.factor
     return accumulated(rate if isinstance(rate, Schedule) else Constant(rate), micro_batches)
+
+
+def _drives_the_rate(member: Section) -> bool:
+    """Whether a member changes the rate, and not the momentum or the weight decay.
+
+    The classes `...ParamScheduler` say so in `param_name`, and the others in their own names.
+    """
+    if any(isinstance(name, str) and name != "lr" for name in member.values_of("param_name")):
+        return False
+    return not any(_OTHER_PARAMETER.search(str(name)) for name in member.values_of("type"))
+
+
+def _class_name(given: object) -> str:
+    """The reader of `type`. With `param_name="lr"`, a `LinearParamScheduler` is a `LinearLR`."""
+    name = read.text(given)
+    as_rate = name.replace("ParamScheduler", "LR")
+    return read.one_of(_CLASSES)(as_rate if as_rate in _CLASSES else name)
 
 
 def _is_enabled(given: object) -> bool:
@@ -128,7 +147,9 @@ def _one_or_more(given: object) -> list[object]:
 def _effect(settings: Settings, loop: _Loop, is_alone: bool) -> _Effect:
     settings.ignore("verbose")
     settings.refuse_resumed("last_step", -1)
-    name = settings.required("type", read.one_of(_CLASSES))
+    name = settings.required("type", _class_name)
+    if settings.holds("type", lambda given: "ParamScheduler" in str(given)):
+        settings.required("param_name", read.one_of(["lr"]), "what the scheduler changes")
     by_epoch = settings.get("by_epoch", read.flag, True)
     unit = loop.epoch_length() if by_epoch else 1  # the iterations in one of the member's steps
     stretch = 1
