@@ -12,7 +12,7 @@ import numpy as np
 from jaxsched._core import Schedule
 from jaxsched._logs import Log
 from jaxsched._report.field_causes import field_causes, scaling
-from jaxsched._report.findings import Finding
+from jaxsched._report.findings import Cause, Finding
 from jaxsched._report.logged_rates import LoggedRates
 from jaxsched._report.step_causes import step_causes
 from jaxsched._report.survey import value_at
@@ -21,6 +21,10 @@ from jaxsched._report.wording import rate, span
 _NO_CAUSE = (
     "No usual cause fits: compare the run's peak, warmup and length with these. After cool_down or"
     " reschedule, pass the optimizer's state in place of the schedule."
+)
+_NEVER_CHANGES = (
+    "The logged rate never changes: the schedule was stepped only once an epoch or never, or it"
+    " restarted on its plateau, or its decay begins later, or the logger writes a setting."
 )
 
 
@@ -41,22 +45,29 @@ def log_mismatch(schedule: Schedule, log: Log, no_cause: str = _NO_CAUSE) -> Ite
 
 
 def _causes(schedule: Schedule, logged: LoggedRates) -> list[str]:
-    """What may have led to these rates. A cause that fits exactly rules out those that do not."""
+    """A sentence or two on each thing that may have led to these rates."""
     if not np.isfinite(logged.rates).all():
         return ["The log holds rates that are not finite."]
     if len(logged) == 1:
         return []
+    causes = _best_fitting(schedule, logged) if logged.rates.any() else []
+    if not causes and logged.is_constant:
+        return [_NEVER_CHANGES]
+    # Rates such as 0.0001 and 0.0002 look coarsely rounded, and then many causes fit. They may
+    # just as well be exact, and a cause that gives them exactly is no coincidence.
+    if len(causes) > 1 and np.any(logged.precision > 2 * logged.unrounded().precision):
+        sharper = _best_fitting(schedule, logged.unrounded())
+        causes = [cause for cause in sharper if cause.is_exact] or causes
+    return [cause.text for cause in causes]
+
+
+def _best_fitting(schedule: Schedule, logged: LoggedRates) -> list[Cause]:
+    """The causes that fit exactly or, if there are none, those that come close."""
     causes = list(scaling(schedule, logged))
-    is_constant = np.all(logged.rates == logged.rates[0])
-    if is_constant and not causes:
-        return [
-            "The logged rate never changes: the schedule was stepped only once an epoch or never,"
-            " or it restarted on its plateau, or its decay begins later, or the logger writes a"
-            " setting."
-        ]
+    if logged.is_constant and not causes:
+        return []
     # Each cause has a number that is fitted, so some cause would explain any single wrong rate.
     if np.sum(logged.errors(schedule) > logged.precision) > 1:
-        causes += [] if is_constant else step_causes(schedule, logged)
+        causes += [] if logged.is_constant else step_causes(schedule, logged)
         causes += field_causes(schedule, logged)
-    exact = [cause for cause in causes if cause.is_exact]
-    return [cause.text for cause in exact or causes]
+    return [cause for cause in causes if cause.is_exact] or causes

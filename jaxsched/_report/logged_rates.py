@@ -52,8 +52,7 @@ class LoggedRates:
         near_the_end = _TOLERANCE_OF_THE_HIGHEST_RATE * sizes.max()
         rounding = _rounding_error(sizes)
         tolerance = np.maximum(_RELATIVE_TOLERANCE * sizes + near_the_end, rounding)
-        computing = _ERROR_OF_A_FORMULA * sizes + near_the_end
-        precision = np.maximum(rounding, _half_of_the_last_digit(sizes)) + computing
+        precision = np.maximum(rounding, _half_of_the_last_digit(sizes)) + _computing_error(sizes)
         return cls(np.asarray(steps, np.float64), rates, tolerance, precision.clip(max=tolerance))
 
     def __len__(self) -> int:
@@ -62,6 +61,14 @@ class LoggedRates:
     def __getitem__(self, part: slice | np.ndarray) -> Self:
         columns = self.steps, self.rates, self.tolerance, self.precision
         return type(self)(*(column[part] for column in columns))
+
+    @property
+    def is_constant(self) -> bool:
+        return bool(np.all(self.rates == self.rates[0]))
+
+    def unrounded(self) -> Self:
+        """The same rates, with the precision that they have if the logger did not round them."""
+        return dataclasses.replace(self, precision=_computing_error(np.abs(self.rates)))
 
     def around(self, schedule: Schedule, step_map: StepMap = np.asarray) -> np.ndarray:
         """The schedule's values at the logged steps, with a row for each of the `SHIFTS`."""
@@ -125,6 +132,11 @@ class LoggedRates:
         if np.any(errors > self.tolerance):
             return False
         return bool(errors.sum() <= _MOST_ERROR_LEFT * self.errors(instead_of).sum())
+
+
+def _computing_error(sizes: np.ndarray) -> np.ndarray:
+    """How far two float32 implementations of one formula may differ."""
+    return _ERROR_OF_A_FORMULA * sizes + _TOLERANCE_OF_THE_HIGHEST_RATE * float(sizes.max())
 
 
 def _rounding_error(sizes: np.ndarray) -> np.ndarray:

@@ -117,6 +117,13 @@ def test_a_field_that_only_comes_close_is_worded_so():
     assert "may have had roughly warmup_steps=900" in message
 
 
+def test_round_rates_that_one_cause_gives_exactly():
+    schedule = js.WarmupConstant(peak_value=3e-4, warmup_steps=500)
+    (message,) = messages(log_of([100, 200, 300, 400], [1e-4, 2e-4, 3e-4, 3e-4]), schedule)
+    assert message.endswith("the run had warmup_steps=300.")
+    assert "Or else" not in message
+
+
 def test_a_single_rate_has_no_cause():
     (message,) = messages(log_of([100], [5e-5]))
     assert "No usual cause" in message
