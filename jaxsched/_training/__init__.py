@@ -1,7 +1,8 @@
 """An optimizer wrapper whose state holds the schedules, the clock and the applied values.
 
-Start with `run.py`: a `Run` is the decoded state, and everything here works on one. Only the
-`stored` package knows how a run is laid out in the state's arrays.
+Start with `run.py`: a `Run` is the decoded state, and everything here works on one. An update is
+put together in `optimizer.py`. Only the `stored` package knows how a run is laid out in the state's
+arrays.
 """
 
 from jaxsched._training.clocks import DecayByTokens

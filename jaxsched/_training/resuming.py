@@ -69,7 +69,7 @@ def reschedule(
     only one of two rates, such as Muon's, changes.
 
     Args:
-        opt_state: any state with `scheduled` in it.
+        opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
         schedule: the new learning rate; or for several groups `{label: schedule}`, where a dict of
             arguments by name may stand for a schedule.
         group: the label of the one group to change.
@@ -164,7 +164,8 @@ def resume(
     built with another schedule. If it thus never applies, reading the rate warns.
 
     Args:
-        opt_state: any restored state with `scheduled` in it.
+        opt_state: any restored state with `scheduled` in it. An `nnx.Optimizer` is changed in
+            place.
         schedule: the learning rate as it is configured now; or for several groups
             `{label: schedule}`, where a dict of arguments by name may stand for a schedule.
         policy: with `"match"`, any difference from the saved configuration is an error. With

@@ -56,7 +56,7 @@ def consume(opt_state: State, tokens: Number) -> State:
     without a valid count makes the rate NaN.
 
     Args:
-        opt_state: any state with `scheduled` in it.
+        opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
         tokens: a whole number, which may be traced, but not as a 16-bit float. Across devices, give
             their sum.
     """
@@ -113,7 +113,7 @@ def cool_down(
     `in_force` shows it in the schedule's steps.
 
     Args:
-        opt_state: any state with `scheduled` in it.
+        opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
         steps: its length in updates, on the step clock.
         tokens: its length in tokens, on the other clocks.
         end_value: the rate from then on, or a share of where each rate stands, such as `"10%"`.
@@ -260,7 +260,7 @@ def set_progress(
     """A copy of the state with its clock set. The inner optimizer, such as Adam's count, stays.
 
     Args:
-        opt_state: any state with `scheduled` in it.
+        opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
         steps: the updates to count as finished, so that the next one uses `schedule(steps)`.
         tokens: the tokens to count as theirs.
         group: the label of one group; by default all.

@@ -110,7 +110,7 @@ class Table:
             if is_traced(number):
                 entry, number = self.entries[name], number.astype(np.float32)
                 values = number.ravel() if entry.shape else number
-                gradients = _put(jnp.asarray(gradients), (entry.start,), values)
+                gradients = _put(gradients, entry.start, values)
         return gradients
 
     def columns_of(self, names: Iterable[str]) -> np.ndarray:
@@ -151,23 +151,28 @@ def with_cells(words: Array, cells: Cells, *, cleared: np.ndarray | bool = False
     """A copy of a table's array with these cells written, and zeros in other `cleared` columns."""
     # Concrete words are put together with NumPy, so that they enter a trace as one constant.
     concrete, is_concrete = np.zeros(words.shape, np.uint32), np.full(words.shape, cleared)
+    traced_rows: dict[int, jax.Array] = {}
+    is_traced_cell = np.zeros(words.shape, bool)
     for (row, column), new in cells.items():
-        if not is_traced(new):
-            columns = slice(column, column + np.size(new))
-            concrete[row, columns], is_concrete[row, columns] = new, True
-    words = numpy_for(words).where(is_concrete, concrete, words)
-    for at, new in cells.items():
+        columns = slice(column, column + np.size(new))
         if is_traced(new):
-            words = _put(jnp.asarray(words), at, new)
-    return words
+            so_far = traced_rows.get(row, jnp.zeros(words.shape[1], np.uint32))
+            traced_rows[row], is_traced_cell[row, columns] = _put(so_far, column, new), True
+        else:
+            concrete[row, columns], is_concrete[row, columns] = new, True
+    if not traced_rows:
+        return numpy_for(words).where(is_concrete, concrete, words)
+    new_words = jnp.asarray(concrete)
+    for row, values in traced_rows.items():
+        new_words |= jnp.where(jnp.arange(4)[:, None] == row, values[None], 0)
+    return jnp.where(is_concrete | is_traced_cell, new_words, words)
 
 
-def _put(array: jax.Array, at: tuple[int, ...], new: Array) -> jax.Array:
+def _put(row: Array, column: int, new: Array) -> jax.Array:
     """Write a single number with `where`, which XLA fuses with all others into one kernel."""
     if new.ndim:
-        return jax.lax.dynamic_update_slice(array, new.reshape(*[1] * (len(at) - 1), -1), at)
-    index = jnp.arange(array.size, dtype=np.int32).reshape(array.shape)
-    return jnp.where(index == int(np.ravel_multi_index(at, array.shape)), new, array)
+        return jax.lax.dynamic_update_slice(row, new, (column,))
+    return jnp.where(jnp.arange(len(row)) == column, new, row)
 
 
 def decode_floats(words: Array) -> Array:

@@ -97,8 +97,8 @@ def read_array(field: PyTree) -> Array:
 
 def gradients_field(state: StoredState) -> PyTree:
     """The part of `schedules` that holds its one array, with the wrapper that it may have."""
-    if not isinstance(state.schedules, Mapping):
-        return state.schedules
+    if not isinstance(state.schedules, Mapping) or set(state.schedules) == {"value"}:
+        return state.schedules  # "value" is the key of an NNX variable that was saved as a dict
     return state.schedules.get(_GRADIENTS_KEY, next(iter(state.schedules.values())))
 
 
