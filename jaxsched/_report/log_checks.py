@@ -55,7 +55,7 @@ def _causes(schedule: Schedule, logged: LoggedRates) -> list[str]:
         return [_NEVER_CHANGES]
     # Rates such as 0.0001 and 0.0002 look coarsely rounded, and then many causes fit. They may
     # just as well be exact, and a cause that gives them exactly is no coincidence.
-    if len(causes) > 1 and np.any(logged.precision > 2 * logged.unrounded().precision):
+    if len(causes) > 1 and logged.looks_coarse:
         sharper = _best_fitting(schedule, logged.unrounded())
         causes = [cause for cause in sharper if cause.is_exact] or causes
     return [cause.text for cause in causes]

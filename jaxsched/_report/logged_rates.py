@@ -66,6 +66,12 @@ class LoggedRates:
     def is_constant(self) -> bool:
         return bool(np.all(self.rates == self.rates[0]))
 
+    @property
+    def looks_coarse(self) -> bool:
+        """Whether the rates seem to be rounded to fewer than three digits."""
+        sizes = np.abs(self.rates)
+        return bool(np.any(_rounding_error(sizes) > _RELATIVE_TOLERANCE * sizes.max()))
+
     def unrounded(self) -> Self:
         """The same rates, with the precision that they have if the logger did not round them."""
         return dataclasses.replace(self, precision=_computing_error(np.abs(self.rates)))

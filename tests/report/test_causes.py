@@ -129,6 +129,10 @@ def test_a_single_rate_has_no_cause():
     assert "No usual cause" in message
 
 
+def test_a_few_rates_of_three_digits_do_not_lose_their_true_cause():
+    assert verdict(1118, "one field")[0] == "true"
+
+
 @pytest.mark.parametrize("fault", FAULTS)
 def test_random_runs(fault):
     verdicts = [verdict(seed, fault)[0] for seed in range(1000, 1003)]
