@@ -160,6 +160,7 @@ class Lanes:
             self._placed_block = block, (devices.replicated(block.stacked, self._mesh),)
         block_start = 0 if block is None else block.updates.start
         at = Offsets(*np.array([steps.start, steps.stop, series_start, block_start], np.int32))
+        jax.block_until_ready(states)
         return self._programs.advance(states, series, at, self._placed_block[1], self._shared)
 
     def measure(self, states: State, lanes: int) -> Rows:

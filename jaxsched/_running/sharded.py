@@ -72,6 +72,7 @@ class Sharded:
     def advance(
         self, states: State, series: PyTree, series_start: int, steps: range, block: Block | None
     ) -> State:
+        jax.block_until_ready(states)
         for index in steps:
             batch = () if block is None else (block.batches[index - block.updates.start],)
             at = np.array([index, series_start], np.int32)

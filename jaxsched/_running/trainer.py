@@ -4,7 +4,6 @@ import dataclasses
 from collections.abc import Sequence
 from typing import Protocol
 
-import jax
 import numpy as np
 from jax.sharding import Mesh
 from tqdm import tqdm
@@ -44,7 +43,11 @@ class Engine(Protocol):
     def advance(
         self, states: State, series: PyTree, series_start: int, steps: range, block: Block | None
     ) -> State:
-        """Make the updates `steps`. The given states are used up."""
+        """Start to make the updates `steps`. The given states are used up.
+
+        It first waits for those states. So the host prepares a call while the devices work on the
+        one before, but never runs further ahead.
+        """
 
     def measure(self, states: State, lanes: int) -> Rows:
         """A row for each of the first so many lanes."""
@@ -111,7 +114,6 @@ class Trainer:
                 block = self.reader.block_with(step, longest) if self.reader else None
                 steps = range(step, min(pause, window.stop, block.updates.stop if block else pause))
                 states = self.engine.advance(states, series, window.start, steps, block)
-                jax.block_until_ready(states)
                 step = steps.stop
                 self.updates += len(steps) * len(branches)
                 self.progress_bar.update(len(steps) * len(branches))
