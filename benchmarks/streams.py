@@ -21,7 +21,10 @@ def rows(quick):
     lengths = [20, 40] if quick else [500, 1000, 2000, 4000]
     axes = {"peak_value": [1e-4, 3e-4, 1e-3], "decay_steps": ["10%", "20%"], "curve": CURVES}
     runs = js.grid(_stable(lengths), total_steps=lengths, **axes)
-    yield _mlp(js.take(runs, [-1]), "one run", 1 if quick else 9, at_least=1)
+    # Each call traces its functions afresh, which takes as long as 1,500 of these tiny updates.
+    for length in lengths[-1:] if quick else [4000, 40_000]:
+        one = js.grid(js.take(runs, -1), total_steps=[length])
+        yield _mlp(one, f"one run of {length:,} steps", 1 if quick else 3, at_least=1)
     yield _mlp(runs, f"{len(runs.total_steps)} WSD runs", 1, at_least=4.5)
     yield _transformer([5, 10] if quick else [60, 120, 240, 480], quick)
 
@@ -75,13 +78,13 @@ def _transformer(lengths, quick):
                 losses.append(measure(state, held_out)["loss"])
         return np.array(losses)
 
+    plan = js.plan(runs)
     for contender in (ours, loop):  # compile
         contender(js.take(runs, [0, 1]))
     (our_time, our_losses), (their_time, losses) = (
         timed(functools.partial(contender, runs)) for contender in (ours, loop)
     )
     assert_same(our_losses, losses)
-    plan = js.plan(runs)
     saving = plan.separate_updates / plan.updates
     work = (
         f"study of {len(losses)} WSD runs of a transformer on Grain, with a mesh and checkpoints"

@@ -147,7 +147,7 @@ class Functions:
 
         rate = np.zeros((), jax.dtypes.result_type(float))
         values = jax.tree.map(lambda x: rate if is_record(x) else x, inputs.run, is_leaf=is_record)
-        batch, shared = inputs[1:] if mesh else shapes_of(inputs[1:])
+        batch, shared = shapes_of((inputs.batch, inputs.shared), keep_shardings=mesh is not None)
         self._step_arguments = *shapes_of((values, np.int32(0))), batch, shared
         try:
             programs = self._in_scope(self.scope, self._trace_all)

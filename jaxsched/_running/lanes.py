@@ -64,7 +64,7 @@ class LanePrograms:
                 return jax.lax.fori_loop(at.start, at.stop, update, state)
 
             width = len(jax.tree.leaves(runs)[0])
-            trained = jax.vmap(train)([array[:width] for array in states], runs)
+            trained = _over_lanes(train, width)([array[:width] for array in states], runs)
             put = functools.partial(jax.lax.dynamic_update_slice_in_dim, start_index=0, axis=0)
             return jax.tree.map(put, states, trained)
 
@@ -84,6 +84,15 @@ class LanePrograms:
         self.regroup = compiled(on_each_device(regroup, SPLIT, WHOLE))
         self.advance = compiled(advance_all, donate_argnums=0)
         self.measure = compiled(measure, static_argnums=1, out_shardings=devices.readable(mesh))
+
+
+def _over_lanes(function: Callable[..., State], width: int) -> Callable[..., State]:
+    """`vmap`, except for a single lane: the extra axis would only slow its matrix products."""
+
+    def on_one_lane(*arguments: PyTree) -> State:
+        return [x[None] for x in function(*jax.tree.map(lambda x: x[0], arguments))]
+
+    return on_one_lane if width == 1 else jax.vmap(function)
 
 
 def _regroup(states: State, sources: jax.Array, *, devices: int) -> State:

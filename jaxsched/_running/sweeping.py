@@ -2,8 +2,10 @@
 
 import contextlib
 import functools
+import time
 import warnings
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 import jax
 import numpy as np
@@ -28,6 +30,10 @@ from jaxsched._running.tracing import (
     shapes_of,
     trace,
 )
+
+ChunkProgram: TypeAlias = Callable[[PyTree, PyTree], PyTree]  # (chunk, shared) -> results
+
+_QUICK_CHUNK_SECONDS = 3
 
 
 def sweep(
@@ -71,7 +77,10 @@ def sweep(
         return placement.split(items[np.resize(rows, chunk_size)], mesh)
 
     pending = np.arange(size)
-    run_chunk, traced, fingerprint = _compiled(train, mesh, chunk_of(pending), placed_shared)
+    first_chunk, head_start = chunk_of(pending), reused((train, mesh), _HeadStart)
+    is_alone = path is None and not mesh.is_multi_process
+    early = head_start.begin(first_chunk, placed_shared) if is_alone else {}
+    run_chunk, traced, fingerprint = _compiled(train, mesh, first_chunk, placed_shared)
     _warn_if_lengths_are_ignored(traced, items)
     if mesh.is_multi_process:
         for value, what in [
@@ -93,16 +102,44 @@ def sweep(
     with show_progress_bar(size, size - len(pending), "run", progress_bar) as bar:
         for start in range(0, len(pending), chunk_size):
             rows = pending[start : start + chunk_size]
-            results[rows] = Rows.of(run_chunk(chunk_of(rows), placed_shared))[: len(rows)]
+            began = time.monotonic()
+            if run_chunk in early:
+                results[rows] = Rows.of(early.pop(run_chunk))[: len(rows)]
+            else:
+                results[rows] = Rows.of(run_chunk(chunk_of(rows), placed_shared))[: len(rows)]
+            head_start.note(run_chunk, traced, seconds=time.monotonic() - began)
             if saved is not None:
                 saved.save_results(rows, Results(results[rows]))
             bar.update(len(rows))
     return results.tree()
 
 
+class _HeadStart:
+    """Lets the devices begin a quick sweep with the last call's program, while `train` is traced.
+
+    Tracing takes a tenth of a second or more, which shows only beside a quick chunk. The early
+    results are used only if the fresh trace leads to that very program.
+    """
+
+    def __init__(self) -> None:
+        self._program: ChunkProgram | None = None
+
+    def note(self, program: ChunkProgram, traced: jax.stages.Traced, seconds: float) -> None:
+        """Work that is begun cannot be called off, so it must be short and without side effects."""
+        is_harmless = seconds < _QUICK_CHUNK_SECONDS and not traced.jaxpr.effects
+        self._program = program if is_harmless else None
+
+    def begin(self, chunk: PyTree, shared: PyTree) -> dict[ChunkProgram, PyTree]:
+        """The program that was begun, if any, with the results that it is computing."""
+        if program := self._program:
+            with contextlib.suppress(RuntimeError), jax.no_tracing(True):  # other shapes raise it
+                return {program: program(chunk, shared)}
+        return {}
+
+
 def _compiled(
     train: UserFunction, mesh: Mesh, chunk: PyTree, shared: PyTree
-) -> tuple[Callable[[PyTree, PyTree], PyTree], jax.stages.Traced, Fingerprint]:
+) -> tuple[ChunkProgram, jax.stages.Traced, Fingerprint]:
     """The program for a chunk, and a fresh trace of one run with its fingerprint."""
     scope, one_run = TraceScope(), jax.jit(functools.partial(train))
     # Without check_vma, a scan's carry may start the same on all devices and then differ.
@@ -116,7 +153,7 @@ def _compiled(
     def all_runs(items: PyTree, shared: PyTree) -> PyTree:
         return jax.vmap(lambda item: one_run(item, *shared))(items)
 
-    def build() -> Callable[[PyTree, PyTree], PyTree]:
+    def build() -> ChunkProgram:
         on_all = on_each_device(all_runs, out_specs=SPLIT)
         return scope.bind(jax.jit(on_all, out_shardings=placement.readable(mesh)), mesh)
 

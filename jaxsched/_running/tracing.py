@@ -85,12 +85,16 @@ def trace(function: UserFunction, *arguments: PyTree) -> jax.stages.Traced:
     return jax.jit(functools.partial(function)).trace(*arguments)  # a partial is always hashable
 
 
-def shapes_of(tree: PyTree) -> PyTree:
-    """The shapes and dtypes of the leaves, without their values or their devices."""
+def shapes_of(tree: PyTree, *, keep_shardings: bool = False) -> PyTree:
+    """The shapes and dtypes of the leaves, without their values."""
 
     def shape_of(leaf: jax.Array) -> jax.ShapeDtypeStruct:
         kind = jax.typeof(leaf)
-        return jax.ShapeDtypeStruct(kind.shape, kind.dtype, weak_type=kind.weak_type)
+        is_sharded = keep_shardings and not kind.sharding.mesh.empty
+        sharding = leaf.sharding if is_sharded else None
+        return jax.ShapeDtypeStruct(
+            kind.shape, kind.dtype, sharding=sharding, weak_type=kind.weak_type
+        )
 
     return jax.tree.map(shape_of, tree)
 
@@ -169,7 +173,7 @@ class _JaxprReader:
                 elif key != "name":
                     kept.append((key, self._parameter(value[key])))
             return kept
-        if callable(value) or hasattr(value, "call_wrapped"):
+        if not isinstance(value, type) and (callable(value) or hasattr(value, "call_wrapped")):
             return None  # such as the rule of a custom derivative, which has been applied by now
         return _ADDRESS.sub("", repr(value))
 

@@ -59,6 +59,21 @@ def test_a_global_that_is_read_in_a_jitted_scan_body(kind):
     assert run() == [10, 20]
 
 
+def test_a_repeated_sweep_has_its_own_data_and_makes_each_side_effect_once():
+    seen = []
+
+    def logged(x):
+        jax.debug.callback(lambda x: seen.append(int(x)), x)
+        return x
+
+    for data in ([1, 2], [3, 4], [5, 6, 7, 8], [1.5, 2.5]):
+        assert js.sweep(jnp.negative, np.array(data)).tolist() == [-x for x in data]
+    for data in ([1, 2], [3, 4]):
+        js.sweep(logged, np.array(data))
+    jax.effects_barrier()
+    assert sorted(seen) == [1, 2, 3, 4]
+
+
 def test_programs_that_differ_in_any_way_have_different_digests():
     table = np.zeros(10_000, np.float32)
     functions = [
@@ -77,6 +92,8 @@ def test_programs_that_differ_in_any_way_have_different_digests():
         lambda x, y: x.sum() + table,
         lambda x, y: x.sum() + np.float32(np.arange(10_000) == 5432),
         lambda x, y: jnp.dot(x, y),
+        lambda x, y: jax.lax.dot(x, y, preferred_element_type=jnp.bfloat16),
+        lambda x, y: jax.lax.dot(x, y, preferred_element_type=jnp.float16),
         lambda x, y: jnp.dot(x, y, precision="highest"),
         lambda x, y: jax.lax.cond(x[0, 0] > 0, jnp.sin, jnp.cos, x),
         lambda x, y: jax.lax.cond(x[0, 0] > 0, jnp.cos, jnp.sin, x),

@@ -74,6 +74,11 @@ def _orbax() -> ModuleType:
     return orbax.checkpoint
 
 
+def _is_small_and_whole(array: Array) -> bool:
+    """orbax saves such an array in half the time if it gets it from NumPy."""
+    return array.nbytes <= 2**20 and getattr(array, "is_fully_replicated", True)
+
+
 class StateFiles:
     """The saved states in a folder that have these arrays."""
 
@@ -173,8 +178,11 @@ class StateFiles:
 
     def _save(self, name: str, arrays: Sequence[Array]) -> None:
         """It returns once the checkpoint is whole, so a kill loses at most one interval."""
-        # orbax refuses an empty array.
-        tree = {str(number): array for number, array in enumerate(arrays) if array.size}
+        tree = {
+            str(number): np.asarray(array) if _is_small_and_whole(array) else array
+            for number, array in enumerate(arrays)
+            if array.size  # orbax refuses an empty array
+        }
         with _orbax().PyTreeCheckpointer() as checkpointer:
             checkpointer.save(self._for_orbax(name), args=_orbax().args.PyTreeSave(tree))
 
