@@ -1,63 +1,19 @@
 """Forecasts against real runs, and their speed: `python -m benchmarks.forecast FOLDER`.
 
-The folder has a JSON file for each model: a list of runs with a name, a schedule's config, steps
-and losses. docs/forecast.md says where the runs come from.
+`benchmarks/curves.py` says what the folder holds.
 """
 
 import argparse
-import json
 import warnings
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 from scipy.stats import spearmanr
 
-import jaxsched as js
-from benchmarks import forecast_speed
-from jaxsched import forecast
+from benchmarks import forecast_cooldowns, forecast_speed
+from benchmarks.curves import finals, fit, half_width, mean_error, read_runs, share_held
 
 FAMILIES = ["slimpajama-33M", "slimpajama-93M", "slimpajama-209M", "openwebtext2-60M"]
-
-
-class Run(NamedTuple):
-    name: str  # shape_peak_length
-    schedule: js.Schedule
-    steps: np.ndarray
-    losses: np.ndarray
-
-    @property
-    def length(self):
-        return int(self.name.split("_")[-1])
-
-    @property
-    def is_finished_decay(self):
-        return self.steps[-1] >= self.length - 250 and not self.name.startswith("constant")
-
-    def until(self, step):
-        kept = self.steps <= step
-        return self._replace(steps=self.steps[kept], losses=self.losses[kept])
-
-
-def read_runs(folder, model):
-    runs = json.loads((folder / f"{model}.json").read_text())
-    return {
-        r["name"]: Run(
-            r["name"], js.from_config(r["schedule"]), np.array(r["steps"]), np.array(r["losses"])
-        )
-        for r in runs
-    }
-
-
-def fit(runs):
-    return forecast.fit([(run.schedule, run.steps, run.losses) for run in runs])
-
-
-def finals(law, runs):
-    """The rows: real final losses, forecasts, and the two ends of their intervals."""
-    ends = [(run.schedule, run.steps[-1]) for run in runs]
-    forecasts = [(law.predict(*end), *law.interval(*end)) for end in ends]
-    return np.array([[run.losses[-1] for run in runs], *np.transpose(forecasts)])
 
 
 def published_split(folder, model):
@@ -84,10 +40,6 @@ def choosing(folder, peak=0.001):
     return finals(law, [run for run in long if 0.0005 <= float(run.name.split("_")[1]) <= 0.002])
 
 
-def mean_error(rows):
-    return np.abs(rows[1] - rows[0]).mean()
-
-
 def choice_scores(rows):
     real, predicted = rows[:2]
     return mean_error(rows), spearmanr(real, predicted)[0], real[predicted.argmin()] - real.min()
@@ -96,32 +48,39 @@ def choice_scores(rows):
 def accuracy(folder):
     """Rows of the test, its figure, and the least and the most that its target allows."""
     splits = {model: published_split(folder, model) for model in ("llama2-25M", "llama2-400M")}
-    for model, (error, _) in splits.items():
-        yield f"Published split, {model}: error", error, None, 0.0034
+    for (model, (error, _)), most in zip(splits.items(), (0.0029, 0.0032), strict=True):
+        yield f"Published split, {model}: error", error, None, most
 
     families = [family(folder, model) for model in FAMILIES]
     for model, rows in zip(FAMILIES, families, strict=True):
         yield f"Family {model}: error", mean_error(rows), None, None
-    yield "Families: median error", np.median(list(map(mean_error, families))), None, 0.006
+    yield "Families: median error", np.median(list(map(mean_error, families))), None, 0.0034
 
     error, correlation, regret = choice_scores(chosen := choosing(folder))
-    yield "Choosing: error", error, None, 0.02
+    yield "Choosing: error", error, None, 0.016
     yield "Choosing: rank correlation", correlation, 0.8, None
-    yield "Choosing: its pick, above the best", regret, None, 0.005
+    yield "Choosing: its pick, above the best", regret, None, 0.0028
+    runs, best = read_runs(folder, "slimpajama-124M"), chosen[0].min()
+    for rival in ("wsd-0.9-linear_0.002_50000", "cosine-to-tenth_0.001_50000"):
+        yield f"Choosing: {rival}, above the best", runs[rival].losses[-1] - best, None, None
 
     rows = np.hstack([*(rows for _, rows in splits.values()), *families, chosen])
-    real, _, low, high = rows
-    held, half_width = np.mean((low <= real) & (real <= high)), np.median(high - low) / 2
-    yield f"Interval: share held, of {len(real)} final losses", held, 0.8, None
-    yield "Interval: median half-width over mean error", half_width / mean_error(rows), None, 3
+    yield f"Interval: share held, of {rows.shape[1]} final losses", share_held(rows), 0.8, None
+    yield "Interval: median half-width", half_width(rows), None, None
+    yield (
+        "Interval: median half-width over mean error",
+        half_width(rows) / mean_error(rows),
+        None,
+        3,
+    )
 
 
 def other_peaks(folder):
     """Choosing again from a peak at either end of the candidates', which is harder."""
     for peak in (0.0005, 0.002):
         with warnings.catch_warnings(action="ignore"):  # of peaks far from the fitted one
-            real, _, low, high = rows = choosing(folder, peak)
-        scores = (*choice_scores(rows), np.mean((low <= real) & (real <= high)))
+            rows = choosing(folder, peak)
+        scores = (*choice_scores(rows), share_held(rows))
         for name, score in zip(("error", "correlation", "pick", "held"), scores, strict=True):
             yield f"Choosing from the peak {peak}: {name}", score, None, None
 
@@ -130,23 +89,33 @@ def other_triples(folder, count=20):
     """Choosing again from random runs of 15,000 or 25,000 steps, and of any of the peaks."""
     runs = [r for r in read_runs(folder, "slimpajama-124M").values() if r.is_finished_decay]
     runs = [run for run in runs if 0.0005 <= float(run.name.split("_")[1]) <= 0.002]
-    long, random, found = (
-        [run for run in runs if run.length == 50_000],
-        np.random.default_rng(0),
-        [],
-    )
+    long = [run for run in runs if run.length == 50_000]
+    random, found, gaps, is_right = np.random.default_rng(0), [], [], []
     for index in range(count):
         short = [run for run in runs if run.length == (15_000, 25_000)[index % 2]]
         with warnings.catch_warnings(action="ignore"):  # of far peaks and poor fits
             law = fit([short[i] for i in random.choice(len(short), 3, replace=False)])
-            real, _, low, high = rows = finals(law, long)
+            rows = finals(law, long)
         error, _, regret = choice_scores(rows)
-        found.append((error, regret, np.mean((low <= real) & (real <= high))))
+        found.append((error, regret, share_held(rows)))
+        pairs = np.triu_indices(len(long), 1)
+        real, predicted = (np.subtract.outer(row, row)[pairs] for row in rows[:2])
+        gaps, is_right = (
+            np.append(gaps, np.abs(predicted)),
+            np.append(is_right, real * predicted > 0),
+        )
     for name, scores, worst in zip(
         ("error", "pick", "held"), np.transpose(found), (max, max, min), strict=True
     ):
         yield f"Choosing from {count} random triples: mean {name}", scores.mean(), None, None
         yield f"The same: worst {name}", worst(scores), None, None
+    for name, chosen in (("under 0.005", gaps < 0.005), ("over 0.01", gaps > 0.01)):
+        yield (
+            f"The same: pairs {name} apart, in the right order",
+            is_right[chosen].mean(),
+            None,
+            None,
+        )
 
 
 def show(rows):
@@ -164,6 +133,8 @@ def main():
     print("| Test | Figure | Target |\n| --- | --- | --- |")
     if arguments.only != "speed":
         show(accuracy(arguments.folder))
+        show(forecast_cooldowns.gemstones(arguments.folder))
+        show(forecast_cooldowns.running(arguments.folder))
         show(other_peaks(arguments.folder))
         show(other_triples(arguments.folder))
     if arguments.only != "accuracy":

@@ -17,17 +17,17 @@ def saved_law(law):
     with tempfile.TemporaryDirectory() as folder:
         law.save(Path(folder, "law.json"))
         data = json.loads(Path(folder, "law.json").read_text())
-    peak, length = (max(run[key] for run in data["runs"]) for key in ("peak", "length"))
-    return SimpleNamespace(**data["parameters"], peak=peak, length=length)
+    return SimpleNamespace(**data["parameters"], **data["units"])
 
 
 def summed_loss(law, rates):
     """The loss after updates at these rates, with a term for each, as docs/forecast.md has it."""
-    rates = rates / law.peak
-    progress = (1 + np.sum(rates**law.r * (1 + law.h) / (rates + law.h))) / law.length
+    rates = rates / law.rate
+    progress = (1 + np.sum(rates**law.r * (1 + law.h) / (rates + law.h))) / law.steps
     left = (1 + law.C * np.cumsum(rates[::-1])[::-1]) ** -law.beta
     noise = np.sum(rates**law.q * np.diff(left, append=1))
-    return law.L0 + law.A * progress**-law.alpha * (1 + law.D / (progress + law.D)) + law.B * noise
+    reducible = law.A * progress**-law.alpha * (1 + law.D / (progress + law.D))
+    return law.L0 + reducible + (law.B + law.E * reducible) * noise
 
 
 def candidates(total_steps):

@@ -51,7 +51,8 @@ def a_study_has_a_result_and_a_law() -> None:
     assert_type(result.updates, int)
     law = js.forecast.fit(runs, result)
     assert_type(law.predict(cosine, 1000), jax.Array)
-    assert_type(law.design(total_steps=4000), js.Piecewise)
+    assert_type(law.design(total_steps=4000), js.Schedule)
+    assert_type(law.adapt((cosine, [1], [1.0])), js.forecast.Law)
 
 
 def reports_and_helpers_have_exported_types(opt_state: optax.OptState) -> None:

@@ -1,19 +1,20 @@
 """Searching for the schedule with the lowest forecast loss.
 
-`tune_fields` is behind `Law.optimize`, and `design_piecewise` is behind `Law.design`. The law
-cannot predict divergence, so both keep to a peak and a warmup that are known to train.
+`tune_fields` is behind `Law.optimize`, and `design_schedule` is behind `Law.design`. The law
+cannot predict divergence, so both keep to a peak and a warmup that are known to train. For a run in
+progress, both also keep the rates that it has used.
 """
 
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import scipy
 
 from jaxsched._batches import stack
-from jaxsched._catalogue import Piecewise
+from jaxsched._catalogue import Cooldown, Piecewise, WarmupCosine, WarmupLinear
 from jaxsched._core import (
     BoundField,
     Choice,
@@ -27,9 +28,11 @@ from jaxsched._core import (
     innermost,
     resolve,
 )
-from jaxsched._report import wording
-from jaxsched.forecast._evidence import Ascent
-from jaxsched.forecast._formula import Parameters, Units, loss_of_cells, split_into_cells
+from jaxsched._report import values_at, wording
+from jaxsched.forecast._ascent import Ascent
+from jaxsched.forecast._evidence import Evidence
+from jaxsched.forecast._formula import Parameters, loss_of_cells, split_into_cells
+from jaxsched.forecast._run_so_far import RunSoFar
 
 _POPULATION = 64
 # The search goes this far past each end of a field's range, and such points are clipped. So the
@@ -47,10 +50,18 @@ class _Candidate(NamedTuple):
 
 
 class _Violation(NamedTuple):
-    """One way in which a schedule rises higher or faster than the limit."""
+    """One way in which a schedule rises higher or faster than the limit, or departs from a run."""
 
     excess: float  # relative to the limit
     reason: str
+
+
+class _Start(NamedTuple):
+    """The knots with which a design must begin: a warmup, or the rates of a run so far."""
+
+    steps: list[float]
+    values: list[float]
+    least_scale: float  # the design may lower these rates down to this fraction
 
 
 def tune_fields(
@@ -59,6 +70,7 @@ def tune_fields(
     names: Sequence[str],
     total_steps: int,
     limit: Ascent,
+    running: RunSoFar | None,
 ) -> Schedule:
     """The schedule with the named fields set for the lowest loss, within the limit on its ascent.
 
@@ -69,6 +81,9 @@ def tune_fields(
     scales = {name: _scale_of(name, found[0], total_steps, limit) for name, found in places.items()}
 
     def violations_of(schedule: Schedule) -> list[_Violation]:
+        if running and (departure := running.departure(schedule)):
+            used = f"those that {running.name} has used up to step {running.step:,}"
+            return [_Violation(min(departure, _PENALTY), f"the rates differ from {used}")]
         return _violations(Ascent.of(schedule, total_steps), limit)
 
     @functools.cache  # values are rounded, so many points give the same ones
@@ -111,9 +126,13 @@ def tune_fields(
         given_loss = scores([_Candidate(schedule, 0)] * _POPULATION)[0]
         return best if result.fun < given_loss else schedule
     if reasons := [reason for _, reason in violations_of(best)]:
+        advice = (
+            "Give the run's own schedule, or a Cooldown of it, or use design."
+            if running
+            else "The law cannot see divergence: change that field, or name it too."
+        )
         raise ValueError(
-            f"optimize: whatever {', '.join(scales)} may be, {' and '.join(reasons)}. The law"
-            " cannot see divergence: change that field, or name it too."
+            f"optimize: whatever {', '.join(scales)} may be, {' and '.join(reasons)}. {advice}"
         )
     return best
 
@@ -173,48 +192,82 @@ def _scale_of(
     return lambda x: min(_three_digits(high * x**2), high)
 
 
-def design_piecewise(
-    law: Parameters, units: Units, total_steps: int, warmup_steps: int
-) -> Piecewise:
-    """The best schedule that warms up from 0, holds its peak, and then falls along straight lines.
-
-    The search is over a vector of numbers from 0 to 1:
-
-    - the plateau's length, as a fraction of the steps after the warmup;
-    - the peak, as a fraction of the highest fitted one;
-    - for each knot of the decay, its rate as a fraction of the rate at the knot before it.
-    """
+def design_schedule(
+    law: Parameters, evidence: Evidence, total_steps: int, warmup_steps: int
+) -> Schedule:
+    """A linear or a cosine decay to 0, unless a free form gains more than the law can resolve."""
     edges = np.linspace(0, 1, _DESIGN_CELLS + 1)
     first_steps, widths = split_into_cells(np.asarray(float(total_steps)), edges)
     middles = first_steps + (widths - 1) / 2
 
-    def knots(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The steps and the rates at the end of the warmup and at each knot of the decay."""
-        plateau, peak, ratios = vector[0], vector[1], vector[2:]
-        decay_start = warmup_steps + plateau * (total_steps - warmup_steps)
-        steps = np.append(warmup_steps, decay_start + _DECAY_KNOTS * (total_steps - decay_start))
-        return steps, units.rate * np.cumprod(np.append([peak, 1], ratios))
+    def loss_of_rates(rates: np.ndarray) -> float:
+        return float(loss_of_cells(law, evidence.units, rates, widths).loss)
 
-    def objective(vector: np.ndarray) -> float:
-        steps, values = knots(vector)
-        rates = np.interp(middles, np.append(0, steps), np.append(0, values))
+    def loss_of(schedule: Schedule) -> float:
+        return loss_of_rates(values_at(schedule, middles))
+
+    def loss_of_line(steps: np.ndarray, values: np.ndarray) -> float:
         # Divided by B, so that the search's tolerance does not depend on the scale of the loss.
-        return float(loss_of_cells(law, units, rates, widths).loss / law.B)
+        return loss_of_rates(np.interp(middles, steps, values)) / float(law.B)
+
+    plain: list[Schedule] = []
+    if running := evidence.running:
+        past, now = running.schedule, running.step
+        curves: tuple[Literal["linear", "cosine"], ...] = ("linear", "cosine")
+        plain += [Cooldown(past, start_step=now, steps=total_steps - now, curve=x) for x in curves]
+        start = _Start([0, *past.boundaries], [float(past.init_value), *past.values], 1)
+    else:
+        highest = evidence.steepest_ascent.peak
+        peaks = [min(_three_digits(x), highest) for x in highest * np.geomspace(1, 1e-3, 61)]
+        for shape in (WarmupLinear, WarmupCosine):
+            unit = shape(peak_value=1, warmup_steps=warmup_steps, total_steps=total_steps)
+            rates = values_at(unit, middles)
+            losses = [loss_of_rates(peak * rates) for peak in peaks]
+            plain.append(unit.replace(peak_value=peaks[np.argmin(losses)]))
+        start = _Start([0, warmup_steps], [0 if warmup_steps else highest, highest], 1e-3)
+
+    best_plain, free = min(plain, key=loss_of), _free_form(loss_of_line, start, total_steps)
+    gain = loss_of(best_plain) - loss_of(free)
+    return free if gain > evidence.resolution(law, loss_of(free)) else best_plain
+
+
+def _free_form(
+    loss_of_line: Callable[[np.ndarray, np.ndarray], float], start: _Start, total_steps: int
+) -> Piecewise:
+    """The best schedule that begins with `start`, holds its last rate, and falls along lines.
+
+    The search is over a vector of numbers from 0 to 1:
+
+    - the plateau's length, as a fraction of the steps after the start;
+    - a factor for the rates of the start, which sets the peak;
+    - for each knot of the decay, its rate as a fraction of the rate at the knot before it.
+    """
+    end_of_start = start.steps[-1]
+
+    def knots(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        plateau, scale, ratios = vector[0], vector[1], vector[2:]
+        decay_start = end_of_start + plateau * (total_steps - end_of_start)
+        steps = np.append(start.steps, decay_start + _DECAY_KNOTS * (total_steps - decay_start))
+        decay = start.values[-1] * np.cumprod(np.append(1, ratios))
+        return steps, scale * np.append(start.values, decay)
 
     # The search is local, so it starts from three linear decays of different lengths.
     linear_ratios = (1 - _DECAY_KNOTS[1:]) / (1 - _DECAY_KNOTS[:-1])
-    starts = [np.array([plateau, 1, *linear_ratios]) for plateau in (0.1, 0.5, 0.8)]
-    bounds = [(0, 0.99), (1e-3, 1), *[(0, 1)] * len(linear_ratios)]
-    results = [scipy.optimize.minimize(objective, x, bounds=bounds, tol=1e-10) for x in starts]
+    guesses = [np.array([plateau, 1, *linear_ratios]) for plateau in (0.1, 0.5, 0.8)]
+    bounds = [(0, 0.99), (start.least_scale, 1), *[(0, 1)] * len(linear_ratios)]
+    results = [
+        scipy.optimize.minimize(lambda x: loss_of_line(*knots(x)), guess, bounds=bounds, tol=1e-10)
+        for guess in guesses
+    ]
 
     steps, values = knots(min(results, key=lambda result: result.fun).x)
-    steps, kept = np.unique(steps.round().astype(int), return_index=True)  # knots may coincide
-    rounded = [min(_three_digits(value), units.rate) for value in values[kept]]
-    if not warmup_steps:
-        return Piecewise(
-            init_value=rounded[0], boundaries=steps[1:], values=rounded[1:], curve="linear"
-        )
-    return Piecewise(init_value=0.0, boundaries=steps, values=rounded, curve="linear")
+    table: dict[int, float] = {}
+    for step, value in zip(steps.round().astype(int).tolist(), values.tolist(), strict=True):
+        rounded = value if value in start.values else min(_three_digits(value), start.values[-1])
+        table.setdefault(step, rounded)  # knots may coincide
+    return Piecewise(
+        init_value=table.pop(0), boundaries=list(table), values=list(table.values()), curve="linear"
+    )
 
 
 def _three_digits(number: float) -> float:

@@ -5,59 +5,25 @@ rose, and recommends no schedule that goes further.
 """
 
 import dataclasses
-import functools
-from collections.abc import Callable, Iterator
-from typing import NamedTuple, Self, TypeAlias
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._core import Schedule, as_decimal
-from jaxsched._report import values_at, whole_stages, wording
+from jaxsched._report import wording
+from jaxsched.forecast._ascent import Ascent
 from jaxsched.forecast._formula import Parameters, Units
 from jaxsched.forecast._prediction import Prediction
+from jaxsched.forecast._run_so_far import RunSoFar
 
-RateFunction: TypeAlias = Callable[[np.ndarray], np.ndarray]  # from steps to their rates
-
-# The peak is looked for at this many evenly spaced steps, and as many geometrically spaced ones.
-# Together with the corners, they fit into one of the blocks that `values_at` evaluates at once.
-_PROBES = 1500
+POOR_FIT = 0.005  # a bias above this fraction of the loss gets a warning; a good fit has 0.001
 
 # A forecast gets a warning if its peak or its length is this many times beyond the fitted ones.
 _FAR_PEAK_FACTOR = 2.05
 _FAR_LENGTH_FACTOR = 5
-
-
-def corners_of(schedule: Schedule) -> np.ndarray:
-    """The steps at which the schedule's stages begin. A sharp peak can only lie at one of them."""
-    return np.array([stage.start for stage in whole_stages(schedule)])
-
-
-class Ascent(NamedTuple):
-    """How the rate of a run rises to its peak. A higher or a steeper rise may diverge."""
-
-    first_rate: float
-    peak: float
-    warmup_steps: int  # the first step at the peak
-
-    @classmethod
-    def of(cls, schedule: Schedule, total_steps: float) -> Self:
-        rates = functools.partial(values_at, schedule)
-        return cls.of_rates(rates, corners_of(schedule), total_steps)
-
-    @classmethod
-    def of_rates(cls, rates: RateFunction, corners: np.ndarray, total_steps: float) -> Self:
-        """Find the ascent by probing the rates. `corners` are steps at which a peak may lie."""
-        spacings = np.linspace(0, total_steps, _PROBES), np.geomspace(1, total_steps, _PROBES)
-        steps = np.union1d(np.concatenate(spacings).round(), corners[corners <= total_steps])
-        values = rates(steps)
-        # In a cyclic schedule, the probes may hit a later peak more exactly than the first one. So
-        # the warmup ends at the first local maximum that is within 2% of the highest value.
-        is_rising = np.diff(values, append=-np.inf) > 0
-        top = np.argmax(~is_rising & (values >= 0.98 * values.max()))
-        first_rate, peak = as_decimal(np.array([values[0], values.max()], np.float32)).tolist()
-        return cls(first_rate, peak, int(steps[top]))
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -86,16 +52,72 @@ class FittedCurve:
         return float(np.mean([abs(np.median(fifth)) for fifth in fifths]))
 
 
+def mean_bias(curves: Sequence[FittedCurve]) -> float:
+    return float(np.mean([curve.bias for curve in curves]))
+
+
+class Margins(NamedTuple):
+    """The sizes of the errors that come from the formula itself, whatever its parameters are.
+
+    `Evidence.model_error` applies them. They are saved with a law, so its bands never change. The
+    defaults were chosen on the runs in docs/forecast.md.
+    """
+
+    misfit: float  # a fraction of the loss, within the fitted peaks and lengths
+    peak: float = 0.13  # a fraction of the loss above L0, for each factor of e in the peak
+    peak_squared: float = 0  # a fraction of B, for the square of that distance
+    fall: float = 0.5  # a fraction of how far the forecast lies below every fitted loss
+
+    @classmethod
+    def after_fit(cls, bias: float, known_error: float) -> Self:
+        """`known_error` is the least relative error to expect, for reasons other than the bias."""
+        # A small bias is mostly noise. A large one shows that the law has the wrong shape for these
+        # runs, and forecasts are then off by up to ten times as much.
+        return cls(misfit=max(5e-4 + bias * min(bias / 1e-3, 10), known_error))
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evidence:
     """All the curves that a law was fitted to, and the range of peaks and steps that they cover."""
 
     curves: tuple[FittedCurve, ...]
+    units: Units
+    margins: Margins
+    diverged_peak: float | None = None  # the lowest peak that is known to diverge
+    running: RunSoFar | None = None  # the run in progress that the law was adapted to
 
-    @functools.cached_property
-    def units(self) -> Units:
-        highest_peak = max(curve.ascent.peak for curve in self.curves)
-        return Units(rate=highest_peak, steps=float(max(curve.length for curve in self.curves)))
+    def with_divergence(self, diverged: Sequence[Ascent]) -> Self:
+        """The evidence with the lowest peak that is to blame for one of these diverged runs.
+
+        A peak is not to blame if a higher one trained, or the same one with a longer warmup.
+        """
+        _, highest, warmup = self.steepest_ascent
+        blamed = [
+            ascent.peak
+            for ascent in diverged
+            if ascent.peak > 1.01 * highest
+            or (ascent.peak >= 0.99 * highest and ascent.warmup_steps >= 0.9 * warmup)
+        ]
+        return dataclasses.replace(self, diverged_peak=min(blamed, default=None))
+
+    @property
+    def unsafe_peak(self) -> float:
+        """The peak from which on a run may well diverge. It is infinite if no run diverged.
+
+        The true limit lies between the highest peak that trained and the one that diverged, so this
+        is halfway. It is then lowered a little, since a forecast sees its peak only roughly.
+        """
+        if self.diverged_peak is None:
+            return math.inf
+        return 0.98 * math.sqrt(self.highest_peak * self.diverged_peak)
+
+    @property
+    def highest_peak(self) -> float:
+        return max(curve.ascent.peak for curve in self.curves)
+
+    @property
+    def longest_run(self) -> float:
+        return float(max(curve.length for curve in self.curves))
 
     @property
     def lowest_peak(self) -> float:
@@ -111,29 +133,51 @@ class Evidence:
 
         Peaks within 1% of the highest count as the same, since a log can miss its peak by a little.
         """
-        highest_peak = self.units.rate
-        ascents = [c.ascent for c in self.curves if c.ascent.peak >= 0.99 * highest_peak]
-        return min(ascents, key=lambda ascent: ascent.warmup_steps)._replace(peak=highest_peak)
+        ascents = [curve.ascent for curve in self.curves]
+        # A peak that trained in one run may have diverged in another.
+        ascents = [ascent for ascent in ascents if ascent.peak < self.unsafe_peak] or ascents
+        peak = max(ascent.peak for ascent in ascents)
+        highest = [ascent for ascent in ascents if ascent.peak >= 0.99 * peak]
+        return min(highest, key=lambda ascent: ascent.warmup_steps)._replace(peak=peak)
 
     def model_error(self, law: Parameters, prediction: Prediction, steps: jax.Array) -> jax.Array:
         """A margin for the formula itself being wrong, whatever its parameters are.
 
-        It starts from the error on the fitted runs, and grows with the distance from their peaks
-        and lengths. The constants are chosen so that `Law.interval` holds about nine in ten of the
-        final losses of the public runs in docs/forecast.md.
+        It starts from the error on the fitted runs, and grows with the distance from their lengths,
+        their peaks and their losses.
         """
-        peak_distance = _log_distance(prediction.peak, self.lowest_peak, self.units.rate)
-        step_distance = _log_distance(steps, self.earliest_step, self.units.steps)
-        misfit = 2 * np.mean([curve.bias for curve in self.curves]) + 1e-3
-        return misfit * prediction.loss * (1 + step_distance) + 0.04 * law.B * peak_distance**2
+        loss, margins = prediction.loss, self.margins
+        peak_distance = _log_distance(prediction.peak, self.lowest_peak, self.highest_peak)
+        step_distance = _log_distance(steps, self.earliest_step, self.longest_run)
+        misfit = margins.misfit * loss * (1 + step_distance)
+        misfit += margins.peak_squared * law.B * peak_distance**2
+        for_peak = margins.peak * (loss - law.L0) * peak_distance
+        # A language model is within about a tenth of its limit L0, and the prior suits it. The more
+        # of the loss is still to go, the less the forecast of a further fall can be trusted.
+        fall = jnp.maximum(min(curve.losses.min() for curve in self.curves) - loss, 0)
+        for_fall = margins.fall * (1 - law.L0 / loss) * fall
+        return jnp.sqrt(misfit**2 + for_peak**2 + for_fall**2)
+
+    def resolution(self, law: Parameters, loss: float) -> float:
+        """The least gap between two forecasts near `loss` whose order can be trusted.
+
+        For a language model it is about 0.01. On public runs, forecasts that are so far apart are
+        in the right order at least nine times in ten.
+        """
+        return float(max(0.0025 * loss, 0.03 * (loss - law.L0)) + self.margins.misfit * loss)
 
     def reasons_for_doubt(self, prediction: Prediction, steps: np.ndarray) -> Iterator[str]:
         """A sentence for each reason not to rely on a forecast."""
         if not steps.size:
             return
-        last, (highest, longest) = steps.max(), self.units
+        last, highest, longest = steps.max(), self.highest_peak, self.longest_run
         peaks = np.asarray(prediction.peak).reshape(-1, steps.size).max(axis=1)  # by schedule
-        if peaks.max() > _FAR_PEAK_FACTOR * highest:
+        if self.diverged_peak and peaks.max() >= self.unsafe_peak:
+            yield (
+                f"the peak {wording.rate(peaks.max())} may diverge, as a run with the peak"
+                f" {wording.rate(self.diverged_peak)} did."
+            )
+        elif peaks.max() > _FAR_PEAK_FACTOR * highest:
             yield (
                 f"the peak {wording.rate(peaks.max())} is far above the highest that was fitted,"
                 f" {wording.rate(highest)}, and the law cannot see divergence."

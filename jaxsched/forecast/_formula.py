@@ -13,9 +13,10 @@ from jaxsched._core import Array, Number, is_traced, numpy_for, with_gradient_of
 
 
 class Parameters(NamedTuple):
-    """The parameters of `loss = L0 + A * P**-alpha * (1 + D / (P + D)) + B * N`. All are positive.
+    """The parameters of `loss = L0 + R + (B + E * R) * N`. All are positive, but `E` may be 0.
 
-    `P` is the amount of learning so far, and `N` is the noise that is still in the weights.
+    `R = A * P**-alpha * (1 + D / (P + D))` is the loss that more learning would remove, where `P`
+    is the amount of learning so far. `N` is the noise that is still in the weights.
     """
 
     L0: Number  # the loss after endless training
@@ -25,6 +26,7 @@ class Parameters(NamedTuple):
     r: Number  # a step learns as this power of its rate
     h: Number  # the rate above which a step's returns diminish
     B: Number  # the scale of the loss that noise adds
+    E: Number  # how much more it adds while there is much left to learn
     q: Number  # a step adds noise as this power of its rate
     C: Number  # how soon old noise begins to fade
     beta: Number  # how fast it then fades
@@ -33,7 +35,7 @@ class Parameters(NamedTuple):
 class Units(NamedTuple):
     """What the formula divides rates and steps by, so that its parameters have no units."""
 
-    rate: float  # the highest peak of the fitted runs
+    rate: float  # the highest peak of the fitted runs, or what stands for it in a larger model
     steps: float  # the length of the longest one
 
 
@@ -79,8 +81,9 @@ def loss_of_cells(law: Parameters, units: Units, rates: Array, widths: Array) ->
     weights = xp.concatenate([unfaded[..., 1:], xp.ones_like(unfaded[..., :1])], -1) - unfaded
     noise = (weights * xp.exp(law.q * log_rates)).sum(-1)
 
+    noise_scale = law.B + law.E * reducible_loss
     gain_per_step = law.alpha * reducible_loss / (learning * units.steps)
     return LossOfCells(
-        loss=law.L0 + reducible_loss + law.B * noise,
-        sensitivity=gain_per_step[..., None] * widths + law.B * weights,
+        loss=law.L0 + reducible_loss + noise_scale * noise,
+        sensitivity=gain_per_step[..., None] * widths + noise_scale[..., None] * weights,
     )

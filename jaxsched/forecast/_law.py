@@ -1,15 +1,13 @@
 """`Law`: a fitted law, which forecasts losses, chooses schedules, and is drawn and saved."""
 
 import warnings
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxsched._batches import stack
-from jaxsched._catalogue import Piecewise
 from jaxsched._core import (
     Array,
     Number,
@@ -27,31 +25,27 @@ from jaxsched._core import (
     to_float,
 )
 from jaxsched._files import PathLike, as_path
-from jaxsched._report import (
-    Extent,
-    add_legend,
-    as_concrete_schedule,
-    as_total_steps,
-    axes_for,
-    colours_for,
-    labelled_runs,
-    literal,
-    wording,
-)
-from jaxsched.forecast._choosing import design_piecewise, tune_fields
-from jaxsched.forecast._evidence import Ascent, Evidence
+from jaxsched._report import Extent, as_concrete_schedule, as_total_steps, wording
+from jaxsched.forecast._adapting import adapt_to
+from jaxsched.forecast._ascent import Ascent
+from jaxsched.forecast._choosing import design_schedule, tune_fields
+from jaxsched.forecast._drawing import ForecastCurve, Plottable, draw, labelled_schedules
+from jaxsched.forecast._evidence import Evidence
 from jaxsched.forecast._formula import Parameters
 from jaxsched.forecast._prediction import Prediction, predictions, standard_deviations
+from jaxsched.forecast._run_so_far import RunSoFar
+from jaxsched.forecast._solving import Estimate
 from jaxsched.forecast._stored import read_law, write_law
+from jaxsched.forecast._training_curves import reporting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_Plottable: TypeAlias = ScheduleLike | Sequence[ScheduleLike] | Mapping[Any, ScheduleLike]
+_DRAWN_COOLDOWN = 0.1  # the length of the cooldowns that `plot` draws, over the steps before them
 
 
 class Law:
-    """The loss of one training setup as a function of its schedule, from `fit` or `load`.
+    """The loss of a training setup as a function of its schedule, from `fit`, `adapt` or `load`.
 
     Printing it shows the parameters, and the error on each fitted run.
     """
@@ -78,6 +72,8 @@ class Law:
     ) -> tuple[jax.Array, jax.Array]:
         """`(low, high)` around `predict`, meant to hold nine real losses in ten.
 
+        `high` is infinite near and above a peak that `fit` saw diverge.
+
         Args:
             schedule_or_batch: a schedule, a function of the step, or a batch.
             steps: the number of updates made, or a list or an array of such numbers.
@@ -87,7 +83,22 @@ class Law:
         covariance = fresh_views(self._covariance)
         deviation = standard_deviations(law, covariance, evidence.units, schedule, steps)
         margin = jnp.hypot(deviation, evidence.model_error(law, prediction, steps))
-        return jnp.maximum(prediction.loss - margin, 0), prediction.loss + margin
+        high = jnp.where(prediction.peak >= evidence.unsafe_peak, jnp.inf, prediction.loss + margin)
+        return jnp.maximum(prediction.loss - margin, 0), high
+
+    def adapt(self, run: Any) -> "Law":
+        """The law for a run in progress, which may be of a larger model and need not have decayed.
+
+        Its `optimize` and `design` keep the rates that the run has already used. A run that has
+        diverged or is too short is refused.
+
+        Args:
+            run: `(schedule, steps, losses)`, `(schedule, log)`, or a log with rates.
+        """
+        with reporting("adapt") as report:
+            estimate = Estimate(self._parameters, self._covariance)
+            estimate, evidence = adapt_to(run, estimate, self._evidence, report)
+        return Law(*estimate, evidence)
 
     def optimize(
         self, schedule: Schedule, *fields: str, total_steps: float | None = None
@@ -95,6 +106,7 @@ class Law:
         """The same class, with the named numbers and choices tuned for the lowest final loss.
 
         It never exceeds the highest peak that trained, nor shortens the warmup of that peak.
+        After `adapt`, it keeps the rates that the run has used.
 
         Args:
             schedule: one schedule. The fields that are not named stay as they are.
@@ -116,6 +128,10 @@ class Law:
             schedule = schedule.replace(total_steps=length)
 
         given, limit = Ascent.of(schedule, length), self._evidence.steepest_ascent
+        if running := self._evidence.running:
+            running.require_room(length, "optimize")
+            # The warmup is over, and is kept with the other rates. A log shows it only roughly.
+            limit = limit._replace(warmup_steps=min(given.warmup_steps, limit.warmup_steps))
         # Where the caller's own schedule is past the limit in these ways, the limit gives way.
         if given.warmup_steps > 0 and given.first_rate > limit.first_rate:
             limit = limit._replace(first_rate=given.first_rate)
@@ -129,7 +145,7 @@ class Law:
         def final_losses(batch: Schedule) -> np.ndarray:
             return np.asarray(self._predictions(batch, to_float(float(length))).loss, np.float64)
 
-        best = tune_fields(final_losses, schedule, fields, length, limit)
+        best = tune_fields(final_losses, schedule, fields, length, limit, running)
         if total_steps is None and _own_length(best) != length:
             raise ValueError(
                 f"optimize: tuning {', '.join(fields)} moves the end of the schedule: give"
@@ -138,65 +154,56 @@ class Law:
         self._forecast("optimize", best, length)  # for its warnings
         return best
 
-    def design(self, *, total_steps: float, warmup_steps: float | None = None) -> Piecewise:
-        """The schedule of free form with the lowest final loss, as a short `Piecewise`.
+    def design(self, *, total_steps: float, warmup_steps: float | None = None) -> Schedule:
+        """The schedule with the lowest final loss, as far as the law can tell.
 
-        It never exceeds the highest peak that trained, nor shortens the warmup of that peak.
+        That is a linear or a cosine decay to 0, unless a short `Piecewise` of free form gains more
+        than the law can resolve. It never exceeds the highest peak that trained, nor shortens the
+        warmup of that peak. After `adapt`, it begins with the rates that the run has used.
 
         Args:
             total_steps: the length of the run.
             warmup_steps: the length of the warmup from 0; by default, and at least, the fitted one.
         """
         length = as_total_steps(total_steps, "design")
-        shortest = self._evidence.steepest_ascent.warmup_steps
         if length is None:
             raise TypeError("design: total_steps=None is not a number: give a count.")
-        asked = shortest if warmup_steps is None else warmup_steps
-        if not is_real(asked) or np.ndim(asked):
-            raise TypeError(f"design: warmup_steps={brief(asked)} is not a number: give a count.")
-        if not (asked >= 0 and asked % 1 == 0 and max(asked, shortest) < length):
-            raise ValueError(
-                f"design: warmup_steps={brief(asked)} must be a whole number below total_steps="
-                f"{length}, and so must the fitted warmup of {wording.steps(shortest)}."
-            )
-        if asked < shortest:
-            message = self._short_warmup_message(int(asked))
-            warnings.warn(f"design: {message}: it is lengthened.", stacklevel=2)
-        warmup = max(int(asked), shortest)
-        best = design_piecewise(self._parameters, self._evidence.units, length, warmup)
+        if running := self._evidence.running:
+            running.require_room(length, "design")
+            if warmup_steps is not None:
+                raise ValueError(f"design: {running.name} is past its warmup: omit warmup_steps.")
+        warmup = self._warmup_of_design(warmup_steps, length)
+        best = design_schedule(self._parameters, self._evidence, length, warmup)
         self._forecast("design", best, length)  # for its warnings
         return best
 
     def plot(
-        self, *schedules: _Plottable, total_steps: float | None = None, ax: "Axes | None" = None
+        self, *schedules: Plottable, total_steps: float | None = None, ax: "Axes | None" = None
     ) -> "Axes":
         """Draw the fitted runs, and forecasts with their bands. Returns the matplotlib axes.
 
+        After `adapt`, it draws the run so far, and above each later step the loss that a cooldown
+        from that step would reach. That cooldown is a line to 0 which makes the run a tenth longer.
+
         Args:
             schedules: those to forecast: one by one, in a list, in a dict of names, or a batch.
-            total_steps: how far to forecast; by default, what each schedule suggests.
+            total_steps: how far to forecast; by default, what each schedule suggests, and for
+                the cooldowns twice the run so far.
             ax: the matplotlib axes to draw in; by default new ones.
         """
         total_steps = as_total_steps(total_steps, "plot")
-        forecasts = {}  # all are made first, so that an error leaves no half-drawn figure
-        for name, schedule in _labelled_schedules(schedules):
+        forecasts, first = [], self._evidence.earliest_step
+        if running := self._evidence.running:
+            first, end = running.step, total_steps or 2 * running.step
+            running.require_room(end, "plot")
+            forecasts.append(self._cooldowns_of(running, end))
+        for name, schedule in labelled_schedules(schedules):
             length = total_steps or Extent.of(schedule).shown_steps
-            steps = np.linspace(min(self._evidence.earliest_step, length), length, 256).round()
-            forecasts[name] = steps, self.predict(schedule, steps), self.interval(schedule, steps)
-
-        (axes,) = axes_for(ax, 1)
-        curves, lines = self._evidence.curves, []
-        colours = iter(colours_for(len(curves) + len(forecasts)))
-        for curve in curves:
-            label = literal(curve.name)
-            lines += axes.plot(curve.steps, curve.fitted, label=label, color=next(colours), lw=1)
-            axes.plot(curve.steps, curve.losses, ".", color=lines[-1].get_color(), markersize=3)
-        for name, (steps, losses, (low, high)) in forecasts.items():
-            lines += axes.plot(steps, losses, "--", label=literal(name), color=next(colours))
-            axes.fill_between(steps, low, high, color=lines[-1].get_color(), alpha=0.2, linewidth=0)
-        axes.set(xlabel=axes.get_xlabel() or "step", ylabel=axes.get_ylabel() or "loss")
-        add_legend(axes, lines, own_figure=ax is None)
-        return axes
+            steps = np.linspace(min(first, length), length, 256).round()
+            losses, band = self.predict(schedule, steps), self.interval(schedule, steps)
+            forecasts.append(ForecastCurve(name, steps, losses, *band))
+        # All forecasts are made first, so that an error leaves no half-drawn figure.
+        return draw(self._evidence.curves, forecasts, ax)
 
     def save(self, path: PathLike) -> None:
         """Write the law as JSON, for `forecast.load`. A failure leaves the old file whole.
@@ -212,6 +219,8 @@ class Law:
         for curve in self._evidence.curves:
             peak = wording.rate(curve.ascent.peak)
             lines.append(f"{peak:>10}{curve.length:>12,}{curve.mean_error:>12.4f}  {curve.name}")
+        if diverged := self._evidence.diverged_peak:
+            lines.append(f"\nA run with the peak {wording.rate(diverged)} diverged or was stopped.")
         return "\n".join(lines)
 
     def _predictions(self, schedule: Schedule, steps: jax.Array) -> Prediction:
@@ -235,6 +244,33 @@ class Law:
             if message := " Also, ".join(reasons):
                 warnings.warn(f"{caller}: {message} Do not rely on the forecast.", stacklevel=3)
         return prediction, fresh_views(schedule), to_float(counts)
+
+    def _cooldowns_of(self, running: RunSoFar, total_steps: int) -> ForecastCurve:
+        """The final loss after a cooldown, by the step at which it starts."""
+        latest = max(round(total_steps / (1 + _DRAWN_COOLDOWN)), running.step)
+        starts, rows = np.linspace(running.step, latest, 24).round(), []
+        with warnings.catch_warnings(action="ignore"):  # each step would have its own
+            for start in starts:
+                cooldown = running.cooldown(int(start), _DRAWN_COOLDOWN)
+                end = start + cooldown.steps
+                rows.append((self.predict(cooldown, end), *self.interval(cooldown, end)))
+        name = f"after a {_DRAWN_COOLDOWN:.0%} cooldown from this step"
+        return ForecastCurve(name, starts, *np.array(rows).T)
+
+    def _warmup_of_design(self, given: float | None, total_steps: int) -> int:
+        shortest = self._evidence.steepest_ascent.warmup_steps
+        asked = shortest if given is None else given
+        if not is_real(asked) or np.ndim(asked):
+            raise TypeError(f"design: warmup_steps={brief(asked)} is not a number: give a count.")
+        if not (asked >= 0 and asked % 1 == 0 and max(asked, shortest) < total_steps):
+            raise ValueError(
+                f"design: warmup_steps={brief(asked)} must be a whole number below total_steps="
+                f"{total_steps}, and so must the fitted warmup of {wording.steps(shortest)}."
+            )
+        if asked < shortest:
+            message = self._short_warmup_message(int(asked))
+            warnings.warn(f"design: {message}: it is lengthened.", stacklevel=3)
+        return max(int(asked), shortest)
 
     def _short_warmup_message(self, steps: int) -> str:
         fitted = wording.steps(self._evidence.steepest_ascent.warmup_steps)
@@ -264,6 +300,16 @@ def risks(law: Law, schedule: Schedule, total_steps: int) -> list[str]:
     return found
 
 
+def resolution(law: Law, loss: float) -> float:
+    """The least gap between two forecasts near `loss` whose order can be trusted."""
+    return law._evidence.resolution(law._parameters, loss)
+
+
+def run_in_progress(law: Law) -> RunSoFar | None:
+    """The run in progress that the law was adapted to, if there is one."""
+    return law._evidence.running
+
+
 def _own_length(schedule: Schedule) -> int | None:
     """The number of updates after which a schedule ends, or None if it has no usable end."""
     updates = float(length_of(schedule).updates)
@@ -279,20 +325,3 @@ def _as_steps(given: Number | Sequence[float], caller: str) -> Array:
     if not np.all((steps >= 0) & np.isfinite(steps)):
         raise ValueError(f"{caller}: steps={brief(given)} must be counts of updates: 0 or more.")
     return steps.astype(np.float64)
-
-
-def _labelled_schedules(arguments: Sequence[_Plottable]) -> list[tuple[str, Schedule]]:
-    """The schedules that `plot` was given, each with its label for the legend."""
-    labelled: list[tuple[str, Schedule]] = []
-    unnamed: list[ScheduleLike] = []
-    for argument in arguments:
-        if isinstance(argument, Mapping):
-            labelled += [(str(k), as_concrete_schedule(v, "plot")) for k, v in argument.items()]
-        elif isinstance(argument, Sequence) and not isinstance(argument, str):
-            unnamed += argument
-        else:
-            unnamed.append(argument)
-    if unnamed:  # these are labelled by the fields in which they differ
-        runs = labelled_runs(stack(unnamed))
-        labelled += [("forecast", runs[0][1])] if len(runs) == 1 else runs
-    return [(label, require_single(schedule)) for label, schedule in labelled]

@@ -76,10 +76,11 @@ def standard_deviations(
     `covariance` is that of the parameters' logarithms.
     """
 
-    def losses(logarithms: jax.Array) -> jax.Array:
-        return predictions(Parameters(*jnp.exp(logarithms)), units, schedule, steps).loss
+    def losses(log_factors: jax.Array) -> jax.Array:
+        changed = Parameters(*(jnp.stack(law) * jnp.exp(log_factors)))
+        return predictions(changed, units, schedule, steps).loss
 
-    slopes = jax.jacfwd(losses)(jnp.log(jnp.stack(law)))
+    slopes = jax.jacfwd(losses)(jnp.zeros(len(law)))
     variance = jnp.einsum("...i,ij,...j->...", slopes, covariance, slopes, precision="highest")
     return jnp.sqrt(jnp.maximum(variance, 1e-12))
 

@@ -3,24 +3,34 @@
 It is one JSON object:
 
     jaxsched_law   the number of the format
-    parameters     the ten parameters, by name
+    parameters     the eleven parameters, by name
     covariance     that of their logarithms, as a list of rows
+    units          the `rate` and the `steps` that the formula divides by
+    margins        the numbers that set the width of the bands, by name
+    diverged_peak  the lowest peak that is known to diverge, or null
     runs           for each fitted run: its `name` and `length`; its `first` rate, `peak` and
                    `warmup_steps`; and the lists `steps`, `losses` and `fitted`
+    running        null, or for an adapted law the run's `name` and `step`, and a sample of the
+                   rates that it has used, as the lists `steps`, `rates` and `tolerance`
+
+Format 1 had only the ten parameters other than `E`, their covariance, and the runs.
 """
 
 import json
 from collections.abc import Sequence
-from typing import TypedDict
+from typing import Any, TypedDict
 
 import numpy as np
 
 from jaxsched._files import AnyPath, write_whole
-from jaxsched.forecast._evidence import Ascent, Evidence, FittedCurve
-from jaxsched.forecast._formula import Parameters
+from jaxsched._report import LoggedRates
+from jaxsched.forecast._ascent import Ascent
+from jaxsched.forecast._evidence import Evidence, FittedCurve, Margins, mean_bias
+from jaxsched.forecast._formula import Parameters, Units
+from jaxsched.forecast._run_so_far import RunSoFar
 
 # A change to the formula needs a new format too, since saved parameters would mean something else.
-_FORMAT = 1
+_FORMAT = 2
 
 
 class _StoredRun(TypedDict):
@@ -34,6 +44,14 @@ class _StoredRun(TypedDict):
     fitted: list[float]
 
 
+class _StoredRunning(TypedDict):
+    name: str
+    step: int
+    steps: list[float]
+    rates: list[float]
+    tolerance: list[float]
+
+
 def write_law(
     path: AnyPath, parameters: Parameters, covariance: np.ndarray, evidence: Evidence
 ) -> None:
@@ -41,7 +59,11 @@ def write_law(
         "jaxsched_law": _FORMAT,
         "parameters": parameters._asdict(),
         "covariance": covariance.tolist(),
+        "units": evidence.units._asdict(),
+        "margins": evidence.margins._asdict(),
+        "diverged_peak": evidence.diverged_peak,
         "runs": list(map(_encode_curve, evidence.curves)),
+        "running": evidence.running and _encode_running(evidence.running),
     }
     write_whole(path, json.dumps(data).encode() + b"\n")
 
@@ -49,17 +71,57 @@ def write_law(
 def read_law(path: AnyPath) -> tuple[Parameters, np.ndarray, Evidence]:
     try:
         data = json.loads(path.read_bytes())
-        if (version := data["jaxsched_law"]) != _FORMAT:
-            raise ValueError(f"its format is {version!r}, and this jaxsched reads {_FORMAT}")
-        values = _positive_array(list(Parameters(**data["parameters"])))
-        covariance = np.array(data["covariance"], float).reshape(len(values), len(values))
-        curves = tuple(map(_decode_curve, data["runs"]))
-        if not (curves and np.isfinite(covariance).all()):
-            raise ValueError("it has no runs, or its covariance is not finite")
+        if (version := data["jaxsched_law"]) not in (1, _FORMAT):
+            raise ValueError(f"its format is {version!r}, and this jaxsched reads 1 and {_FORMAT}")
+        if not (curves := tuple(map(_decode_curve, data["runs"]))):
+            raise ValueError("it has no runs")
+        if version == 1:
+            data = _from_format_1(data, curves)
+        parameters = Parameters(
+            *_positive_array(Parameters(**data["parameters"]), or_zero=True).tolist()
+        )
+        _positive_array(parameters._replace(E=1))  # only E may be 0
+        covariance = np.array(data["covariance"], float).reshape(len(parameters), len(parameters))
+        if not np.isfinite(covariance).all():
+            raise ValueError("its covariance is not finite")
+        diverged, running = data["diverged_peak"], data["running"]
+        evidence = Evidence(
+            curves,
+            Units(*_positive_array(Units(**data["units"])).tolist()),
+            Margins(
+                *_positive_array(
+                    [data["margins"][x] for x in Margins.__annotations__], or_zero=True
+                ).tolist()
+            ),
+            None if diverged is None else _positive_array([diverged]).item(),
+            None if running is None else _decode_running(running),
+        )
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
         raise ValueError(f"{path}: this is not a law that can be loaded: {cause}.") from None
-    return Parameters(*map(float, values)), covariance, Evidence(curves)
+    return parameters, covariance, evidence
+
+
+def _from_format_1(data: dict[str, Any], curves: Sequence[FittedCurve]) -> dict[str, Any]:
+    """The same law in today's format, with the same forecasts and bands."""
+    old_size, place = 10, list(Parameters.__annotations__).index("E")
+    covariance = np.array(data["covariance"], float).reshape(old_size, old_size)
+    return {
+        "parameters": {**data["parameters"], "E": 0},
+        "covariance": np.insert(np.insert(covariance, place, 0, axis=0), place, 0, axis=1),
+        "units": {
+            "rate": max(curve.ascent.peak for curve in curves),
+            "steps": max(curve.length for curve in curves),
+        },
+        "margins": {
+            "misfit": 2 * mean_bias(curves) + 1e-3,
+            "peak": 0,
+            "peak_squared": 0.04,
+            "fall": 0,
+        },
+        "diverged_peak": None,
+        "running": None,
+    }
 
 
 def _encode_curve(curve: FittedCurve) -> _StoredRun:
@@ -84,8 +146,28 @@ def _decode_curve(run: _StoredRun) -> FittedCurve:
     return FittedCurve(str(run["name"]), ascent, int(length), steps, losses, fitted)
 
 
-def _positive_array(given: Sequence[object]) -> np.ndarray:
+def _encode_running(running: RunSoFar) -> _StoredRunning:
+    return {
+        "name": running.name,
+        "step": running.step,
+        "steps": running.used.steps.tolist(),
+        "rates": running.used.rates.tolist(),
+        "tolerance": running.used.tolerance.tolist(),
+    }
+
+
+def _decode_running(running: _StoredRunning) -> RunSoFar:
+    lists = [list(running["steps"]), list(running["rates"]), list(running["tolerance"])]
+    steps, rates, tolerance = _positive_array(lists, or_zero=True).reshape(len(lists), -1)
+    if len(steps) < 2 or np.any(np.diff(steps) <= 0) or steps[-1] > running["step"]:
+        raise ValueError("the steps of its run in progress are too few or out of order")
+    used = LoggedRates(steps, rates, tolerance, precision=tolerance)
+    return RunSoFar(str(running["name"]), int(running["step"]), used)
+
+
+def _positive_array(given: Sequence[object], *, or_zero: bool = False) -> np.ndarray:
     numbers = np.array(given, float)
-    if not (numbers.size and np.all((numbers > 0) & np.isfinite(numbers))):
+    is_positive = numbers >= 0 if or_zero else numbers > 0
+    if not (numbers.size and np.all(is_positive & np.isfinite(numbers))):
         raise ValueError("a number in it is missing, not positive or not finite")
     return numbers

@@ -1,25 +1,34 @@
-"""Checking what `fit` is given, and bringing it into one form: a `TrainingCurve` for each run.
+"""Checking what `fit` and `adapt` are given, and making a `TrainingCurve` of each run.
 
 A run may come as `(schedule, steps, losses)`, as `(schedule, log)`, as a log that has rates, or as
 a row of a study.
 """
 
+import contextlib
 import dataclasses
 import functools
 import re
-from collections.abc import Callable, Iterable, Mapping
-from typing import Any, TypeAlias
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxsched._batches import StudyResult, as_batch, column_name
-from jaxsched._core import PyTree, Schedule, batch_size, brief, is_key, is_record, suggest
+from jaxsched._core import (
+    PyTree,
+    Schedule,
+    batch_size,
+    brief,
+    is_key,
+    is_record,
+    length_of,
+    suggest,
+)
 from jaxsched._logs import Log, is_held_out
 from jaxsched._report import LoggedRates, as_concrete_schedule, check, labelled_runs, values_at
-from jaxsched.forecast._evidence import Ascent, RateFunction, corners_of
-
-Warn: TypeAlias = Callable[[str], None]
+from jaxsched.forecast._ascent import Ascent, RateFunction, corners_of
 
 _ACCEPTED_FORMS = "(schedule, steps, losses), (schedule, log), or a log with rates"
 # Logged rates get a warning if their rounding error may be above this fraction of their peak. Rates
@@ -29,6 +38,31 @@ _COARSEST_ROUNDING = 0.06
 # The usual keys, in a study's dict of runs, of the learning rate and of a random seed.
 _RATE_KEY = re.compile(r"(^|\.)(learning_rate|lr|schedule)$")
 _SEED_KEY = re.compile(r"seed|(^|[._])(key|rng)$")
+
+
+@dataclasses.dataclass
+class Reporter:
+    """Collects warnings and makes errors, each of which begins with the name of the public call."""
+
+    caller: str
+    messages: list[str] = dataclasses.field(default_factory=list)
+
+    def warn(self, message: str) -> None:
+        self.messages.append(f"{self.caller}: {message}")
+
+    def error(self, message: str, kind: type[Exception] = ValueError) -> Exception:
+        return kind(f"{self.caller}: {message}")
+
+
+@contextlib.contextmanager
+def reporting(caller: str) -> Iterator[Reporter]:
+    """Give the collected warnings at the end, and before an error too, as they may explain it."""
+    report = Reporter(caller)
+    try:
+        yield report
+    finally:
+        for message in report.messages:
+            warnings.warn(message, stacklevel=4)  # past contextlib and the public call
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -41,13 +75,17 @@ class TrainingCurve:
     steps: np.ndarray  # ascending, without repeats
     losses: np.ndarray  # positive and finite
     not_finite_from: float | None  # if the run ended in NaN or infinity, where that part was cut
+    updates: int  # how many the run is known to have made
+    has_logged_rates: bool = False  # True if the rates are a log's, and not a schedule's
 
     @functools.cached_property
     def ascent(self) -> Ascent:
-        return Ascent.of_rates(self.rates, self.corners, max(self.steps[-1], 1))
+        return Ascent.of_rates(
+            self.rates, self.corners, self.not_finite_from or max(self.steps[-1], 1)
+        )
 
 
-def curves_of_runs(runs: object, warn: Warn) -> list[TrainingCurve]:
+def curves_of_runs(runs: object, report: Reporter) -> list[TrainingCurve]:
     """The curves of a list of runs, or of a single one."""
     if isinstance(runs, Log) or (isinstance(runs, tuple) and runs and callable(runs[0])):
         runs = [runs]
@@ -57,20 +95,29 @@ def curves_of_runs(runs: object, warn: Warn) -> list[TrainingCurve]:
             " call fit(batch, result)."
         )
     listed = list(runs)
-    curves = [_curve_of_run(f"run {index}", run, warn) for index, run in enumerate(listed)]
+    curves = [_curve_of_run(f"run {index}", run, report) for index, run in enumerate(listed)]
+    for run, curve in zip(listed, curves, strict=True):
+        _check_axis(run, curve, report, is_over=curve.not_finite_from is None)
 
     logs = [run if isinstance(run, Log) else run[1] for run in listed]
     sources = {log.loss_name: log.source for log in logs if isinstance(log, Log) and log.loss_name}
     if len(set(map(is_held_out, sources))) > 1:
         found = ", ".join(f"{name!r} in {source}" for name, source in sources.items())
-        warn(f"the logs mix training and validation losses: {found}. Name the same in each.")
+        report.warn(f"the logs mix training and validation losses: {found}. Name the same in each.")
     return curves
 
 
+def curve_of_running(run: Any, report: Reporter) -> TrainingCurve:
+    """The curve of a run in progress."""
+    curve = _curve_of_run("the run", run, report)
+    _check_axis(run, curve, report, is_over=False)
+    return curve
+
+
 def curves_of_study(
-    batch: PyTree, result: StudyResult, loss_name: str | None, warn: Warn
-) -> list[TrainingCurve]:
-    """The curves of those runs of a study that were measured and that trained to their end."""
+    batch: PyTree, result: StudyResult, loss_name: str | None, report: Reporter
+) -> tuple[list[TrainingCurve], list[Ascent]]:
+    """The curves of a study's runs that trained to their end, and the ascents of the others."""
     if not isinstance(result, StudyResult):
         raise TypeError(f"fit: results={brief(result)} is not what jaxsched.study returns.")
     if not len(result.steps):
@@ -79,62 +126,108 @@ def curves_of_study(
     final_losses, losses = _losses_of_study(result, loss_name)
     if len(schedules) != len(losses):
         raise ValueError(f"fit: the batch has {len(schedules)} runs, but the study {len(losses)}.")
-    curves = []
+    curves, stopped = [], []
     for row, (label, schedule) in enumerate(schedules):
         name = label if label == f"run {row}" else f"run {row} ({label})"
-        measured = np.isfinite(losses[row])
         if not np.isfinite(final_losses[row]):
-            warn(f"{name} is left out: it diverged or was stopped.")
-        elif not measured.any():
-            warn(f"{name} is left out: it ended before the first measurement.")
-        else:
-            steps = result.steps[measured]
-            curves.append(_curve_with_schedule(name, schedule, steps, losses[row, measured]))
-    return curves
+            report.warn(f"{name} is left out: it diverged or was stopped.")
+            stopped.append(Ascent.of(schedule, result.steps[-1]))
+            continue
+        measured = np.isfinite(losses[row])
+        points = dict(zip(result.steps[measured], losses[row, measured], strict=True))
+        if not measured.any() or losses[row, measured][-1] != final_losses[row]:
+            # Older results have no point at a run's end unless `every` divides its length.
+            end, last = float(length_of(schedule).updates), max(points, default=0)
+            if last < end < last + result.steps[0]:
+                points[end] = final_losses[row]
+            else:
+                report.warn(f"the final loss of {name} is left out: its step is not known.")
+        if points:
+            curves.append(
+                _curve_with_schedule(name, schedule, list(points), list(points.values()), report)
+            )
+    return curves, stopped
 
 
-def _curve_of_run(name: str, run: Any, warn: Warn) -> TrainingCurve:
+def _curve_of_run(name: str, run: Any, report: Reporter) -> TrainingCurve:
     match run:
-        case Log():
-            rates = _interpolate_logged_rates(run, warn)
-            return _checked_curve(run.source, rates, run.rate_steps, run.steps, run.losses)
+        case Log() as log:
+            rates = _interpolate_logged_rates(log, report)
+            curve = _checked_curve(log.source, rates, log.rate_steps, log.steps, log.losses, report)
+            curve = dataclasses.replace(curve, has_logged_rates=True)
         case (schedule, Log() as log):
-            curve = _curve_with_schedule(log.source, schedule, log.steps, log.losses)
+            curve = _curve_with_schedule(log.source, schedule, log.steps, log.losses, report)
             for finding in check(schedule, log=log) if len(log.rates) else ():
                 if finding.kind == "log":  # the logged rates are not the schedule's
-                    warn(f"{finding.message} The fit goes by the schedule.")
-            return curve
+                    report.warn(f"{finding.message} The fit goes by the schedule.")
         case (schedule, steps, losses):
-            return _curve_with_schedule(name, schedule, steps, losses)
-    raise TypeError(
-        f"fit: {name} is {brief(run)}: give {_ACCEPTED_FORMS}. Read files with read_log."
-    )
+            return _curve_with_schedule(name, schedule, steps, losses, report)
+        case _:
+            raise report.error(
+                f"{name} is {brief(run)}: give {_ACCEPTED_FORMS}. Read files with read_log.",
+                TypeError,
+            )
+    # A log may have rates beyond its last loss.
+    return dataclasses.replace(curve, updates=int(log.rate_steps.max(initial=curve.updates)))
 
 
-def _curve_with_schedule(name: str, given: object, steps: object, losses: object) -> TrainingCurve:
-    schedule = as_concrete_schedule(given, f"fit: {name}")
+def _check_axis(run: Any, curve: TrainingCurve, report: Reporter, *, is_over: bool) -> None:
+    """Warn if a run's steps do not fit its schedule, as when they count epochs.
+
+    A log's rates are better evidence, and are compared with the schedule elsewhere.
+    """
+    if isinstance(run, Log) or (isinstance(run[1], Log) and len(run[1].rates)):
+        return
+    length, last = length_of(as_concrete_schedule(run[0], report.caller)), curve.steps[-1]
+    end = float(length.updates) if length.is_stated else np.nan
+    problem = f"{curve.name} ends at step {last:,.0f}, but its schedule"
+    fix = "multiply them by the updates in each, or give read_log updates_per_step=."
+    if last > 1.05 * end + 1:
+        report.warn(
+            f"{problem} at {end:,.0f}. If its steps count micro-batches or calls of a logger, {fix}"
+        )
+    elif is_over and last < 0.55 * end:  # the least factor, 2, makes a run look half as long
+        report.warn(
+            f"{problem} at {end:,.0f}. That is fine if it stopped early. If its steps count epochs"
+            f" or calls of a logger, {fix}"
+        )
+    elif is_over and Ascent.of_rates(curve.rates, curve.corners, 2 * last + 1).warmup_steps > last:
+        report.warn(
+            f"{problem} has yet to reach its peak. If its steps count epochs or calls of a logger,"
+            f" {fix}"
+        )
+
+
+def _curve_with_schedule(
+    name: str, given: object, steps: object, losses: object, report: Reporter
+) -> TrainingCurve:
+    schedule = as_concrete_schedule(given, f"{report.caller}: {name}")
     if batch_size(schedule) is not None:
-        raise ValueError(f"fit: {name} has a batch of schedules: give one, from unstack(batch).")
+        raise report.error(f"{name} has a batch of schedules: give one, from unstack(batch).")
     rates = functools.partial(values_at, schedule)
-    return _checked_curve(name, rates, corners_of(schedule), steps, losses)
+    return _checked_curve(name, rates, corners_of(schedule), steps, losses, report)
 
 
 def _checked_curve(
-    name: str, rates: RateFunction, corners: np.ndarray, given_steps: object, given_losses: object
+    name: str,
+    rates: RateFunction,
+    corners: np.ndarray,
+    given_steps: object,
+    given_losses: object,
+    report: Reporter,
 ) -> TrainingCurve:
     """Check the steps and losses, sort them, and cut off a tail of losses that are not finite."""
-    steps, losses = _as_vector(name, "steps", given_steps), _as_vector(name, "losses", given_losses)
+    steps = _as_vector(given_steps, f"the steps of {name}", report)
+    losses = _as_vector(given_losses, f"the losses of {name}", report)
     if len(steps) != len(losses):
-        raise ValueError(
-            f"fit: {name} has {len(steps):,} steps but {len(losses):,} losses: give one for each."
+        raise report.error(
+            f"{name} has {len(steps):,} steps but {len(losses):,} losses: give one for each."
         )
     if not len(steps):
-        raise ValueError(f"fit: {name} has no losses.")
+        raise report.error(f"{name} has no losses.")
     bad_steps = steps[~((steps >= 0) & (steps <= 2**53) & (steps == steps.round()))]
     if bad_steps.size:
-        raise ValueError(
-            f"fit: {name} has the step {bad_steps[0]:g}, which is no count of updates."
-        )
+        raise report.error(f"{name} has the step {bad_steps[0]:g}, which is no count of updates.")
 
     # A run that restarted from a checkpoint records some steps twice. The later record counts.
     steps, index_from_end = np.unique(steps[::-1], return_index=True)
@@ -145,40 +238,40 @@ def _checked_curve(
         steps, losses, not_finite_from = steps[:end], losses[:end], steps[end]
     is_bad = ~(np.isfinite(losses) & (losses > 0))
     if is_bad.any():
-        raise ValueError(
-            f"fit: {name} has the loss {losses[is_bad][0]:g} at step {steps[is_bad][0]:,.0f}, but"
+        raise report.error(
+            f"{name} has the loss {losses[is_bad][0]:g} at step {steps[is_bad][0]:,.0f}, but"
             " losses must be positive and finite."
         )
-    return TrainingCurve(name, rates, corners, steps, losses, not_finite_from)
+    return TrainingCurve(name, rates, corners, steps, losses, not_finite_from, int(steps[-1]))
 
 
-def _as_vector(run_name: str, what: str, given: object) -> np.ndarray:
+def _as_vector(given: object, what: str, report: Reporter) -> np.ndarray:
     try:
         if (array := np.asarray(given, np.float64)).ndim == 1:
             return array
     except (TypeError, ValueError):
         pass
-    raise TypeError(f"fit: the {what} of {run_name} are {brief(given)}, not a list of numbers.")
+    raise report.error(f"{what} are {brief(given)}, not a list of numbers.", TypeError)
 
 
-def _interpolate_logged_rates(log: Log, warn: Warn) -> RateFunction:
+def _interpolate_logged_rates(log: Log, report: Reporter) -> RateFunction:
     """The rates of a run that has no schedule, interpolated linearly between the logged ones.
 
     If the log starts after step 0, the rate is taken to have warmed up from 0 until then.
     """
     steps, rates, fix = log.rate_steps, log.rates, "Give its schedule with it."
     if len(steps) < 2:
-        raise ValueError(f"fit: {log.source} has no learning rates to go by. {fix}")
+        raise report.error(f"{log.source} has no learning rates to go by. {fix}")
     # The rates may be missing at either end, but for no longer than they are between records.
     longest_gap = max(2 * np.percentile(np.diff(steps), 90), 0.01 * steps[-1])
     last = log.steps.max(initial=0)
     if steps[0] > longest_gap or last - steps[-1] > longest_gap:
-        raise ValueError(
-            f"fit: {log.source} has learning rates from step {steps[0]:,} to {steps[-1]:,}, but the"
+        raise report.error(
+            f"{log.source} has learning rates from step {steps[0]:,} to {steps[-1]:,}, but the"
             f" law needs them from 0 to {last:,}. {fix}"
         )
     if LoggedRates.of(steps, rates).tolerance.max() > _COARSEST_ROUNDING * np.abs(rates).max():
-        warn(f"the rates of {log.source} look too coarsely rounded to go by. {fix}")
+        report.warn(f"the rates of {log.source} look too coarsely rounded to go by. {fix}")
     if steps[0] > 0:
         steps, rates = np.append(0, steps), np.append(0, rates)
     return lambda wanted: np.interp(wanted, steps, rates)

@@ -3,15 +3,33 @@ import pytest
 
 import jaxsched as js
 from jaxsched import forecast
-from tests.forecast.world import LENGTH, PEAK, WARMUP, law, rates_of, run, true_losses, wsd
+from tests.forecast.world import (
+    LENGTH,
+    PEAK,
+    TRUTH,
+    WARMUP,
+    law,
+    law_with,
+    rates_of,
+    run,
+    top_of,
+    true_losses,
+    wsd,
+)
 
 LONG = 3 * LENGTH
+SHARP_DECAYS_PAY = {"A": 1.0, "B": 0.3}
 
 
-def best_of_a_grid():
+def plain_decays():
+    fields = {"peak_value": PEAK, "warmup_steps": WARMUP, "total_steps": LONG}
+    return js.WarmupLinear(**fields), js.WarmupCosine(**fields)
+
+
+def best_of_a_grid(truth=TRUTH):
     shapes = {"decay_steps": range(1000, LONG, 1000), "curve": ["linear", "one_minus_sqrt"]}
     batch = js.grid(wsd(total_steps=LONG), peak_value=[PEAK / 2, PEAK], **shapes)
-    return min(true_losses(schedule, LONG) for schedule in js.unstack(batch))
+    return min(true_losses(schedule, LONG, truth) for schedule in js.unstack(batch))
 
 
 def test_optimize_beats_a_grid_within_what_was_seen():
@@ -63,19 +81,33 @@ def test_optimize_refuses(schedule, fields, message):
 
 
 def test_design_is_short_and_beats_a_grid():
-    designed = law().design(total_steps=LONG, warmup_steps=WARMUP)
+    designed = law_with(**SHARP_DECAYS_PAY).design(total_steps=LONG, warmup_steps=WARMUP)
     assert type(designed) is js.Piecewise
     assert len(designed.boundaries) < 10
     assert (designed.boundaries[0], designed.boundaries[-1]) == (WARMUP, LONG)
     assert list(designed.values) == sorted(designed.values, reverse=True)
     assert designed.values[0] <= PEAK
-    assert true_losses(designed, LONG) < best_of_a_grid()
+    truth = TRUTH | SHARP_DECAYS_PAY
+    assert true_losses(designed, LONG, truth) < best_of_a_grid(truth)
+    assert true_losses(designed, LONG, truth) < true_losses(plain_decays()[0], LONG, truth) - 0.01
+
+
+def test_design_is_a_plain_decay_where_a_free_form_gains_too_little():
+    changes = {"A": 0.1, "B": 0.1}
+    designed = law_with(**changes).design(total_steps=LONG)
+    assert type(designed) in (js.WarmupLinear, js.WarmupCosine)
+    assert (designed.warmup_steps, designed.total_steps, designed.end_value) == (WARMUP, LONG, 0)
+    truth = TRUTH | changes
+    rivals = [x.replace(peak_value=PEAK * factor) for x in plain_decays() for factor in (0.5, 1)]
+    loss = true_losses(designed, LONG, truth)
+    assert loss < min(true_losses(rival, LONG, truth) for rival in rivals) + 1e-3
+    assert loss - 0.01 < best_of_a_grid(truth) < loss  # something is better, but only just
 
 
 def test_design_keeps_the_warmup_that_was_seen():
     with pytest.warns(UserWarning, match="it is lengthened"):
         assert law().design(total_steps=LONG, warmup_steps=0) == law().design(total_steps=LONG)
-    assert law().design(total_steps=LONG, warmup_steps=200).boundaries[0] == 200
+    assert top_of(law().design(total_steps=LONG, warmup_steps=200))[0] == 200
     with pytest.warns(UserWarning, match="far beyond"):
         law().design(total_steps=10**10)
     for warmup in (0.05, -1, LONG, "5%"):
@@ -91,7 +123,7 @@ def test_the_limits_are_the_highest_peak_and_its_shortest_warmup():
         wsd(peak_value=peak / 2, warmup_steps=50),
     ]
     designed = forecast.fit(map(run, schedules)).design(total_steps=LENGTH)
-    assert (designed.boundaries[0], designed.values[0]) == (200, peak)
+    assert top_of(designed) == (200, pytest.approx(peak, rel=1e-6))
 
 
 def test_a_factor_near_one_in_a_nested_schedule():

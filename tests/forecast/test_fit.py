@@ -11,19 +11,16 @@ from tests.forecast.world import (
     LENGTH,
     PEAK,
     STEPS,
+    as_log,
     error_on_a_long_run,
     law,
     rates_of,
     run,
     runs,
+    top_of,
     true_losses,
     wsd,
 )
-
-
-def as_log(schedule, steps, losses, first=10):
-    rate_steps = np.arange(first, LENGTH + 1, 10)
-    return Log(steps, losses, rate_steps, rates_of(schedule, LENGTH + 1)[rate_steps], "a.csv")
 
 
 def test_it_recovers_a_known_law_and_prints_each_run():
@@ -104,7 +101,7 @@ def test_a_warmup_before_the_first_logged_rate_is_kept():
         for log in logs
     ]
     designed = forecast.fit(thinned).design(total_steps=LENGTH)
-    assert (designed.init_value, designed.boundaries[0]) == (0, 200)
+    assert (designed.init_value, top_of(designed)[0]) == (0, 200)
 
 
 def test_logs_that_were_thinned_at_random():
@@ -138,7 +135,7 @@ def test_the_warmup_of_a_cyclic_run_is_its_first_rise():
         return PEAK * (1 - abs(step % 614 - 307) / 307)
 
     fitted = forecast.fit([run(cycles), run(wsd(peak_value=PEAK / 2))])
-    assert fitted.design(total_steps=LENGTH).boundaries[0] == pytest.approx(307, abs=2)
+    assert top_of(fitted.design(total_steps=LENGTH))[0] == pytest.approx(307, abs=2)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +150,7 @@ def test_a_diverged_run_is_left_out_and_so_is_its_peak(spoil, how):
     schedule, steps, losses = run(wsd(peak_value=5 * PEAK))
     with pytest.warns(UserWarning, match=f"run 3 is left out, because it diverged: {how}"):
         fitted = forecast.fit([*runs(), (schedule, steps, spoil(losses))])
-    assert str(fitted) == str(law())
+    assert str(fitted) == f"{law()}\n\nA run with the peak 0.005 diverged or was stopped."
 
 
 def test_warnings_about_weak_evidence():
@@ -161,7 +158,7 @@ def test_warnings_about_weak_evidence():
         with pytest.warns(UserWarning, match="one run, or one schedule, alone"):
             forecast.fit(alone)
     with pytest.warns(UserWarning, match="run 3 is left out: it ends at step 300"):
-        forecast.fit([*runs(), run(wsd(), STEPS[:3])])
+        forecast.fit([*runs(), run(wsd(total_steps=300), STEPS[:3])])
     with pytest.warns(UserWarning, match="Did the runs learn"):
         forecast.fit([(schedule, STEPS, np.full(len(STEPS), 10.8)) for schedule, *_ in runs()])
     with pytest.warns(UserWarning, match="the fit is poor: run 3"):
@@ -233,3 +230,38 @@ def test_a_study_that_is_unclear_or_cut_short():
     result.curves["loss"][1, 20:] = np.nan
     with pytest.warns(UserWarning, match="run 1 .* diverged or was stopped"):
         assert "run 1" not in str(forecast.fit(batch, result, loss="loss"))
+
+
+@pytest.mark.parametrize("has_last_point", [True, False])
+def test_a_studys_final_losses_count_once_where_every_does_not_divide(has_last_point):
+    schedules = [wsd(total_steps=length) for length in (2050, 3000, 3950)]
+    ends = [schedule.total_steps for schedule in schedules]
+    steps = np.union1d(STEPS[:-1], ends) if has_last_point else STEPS[:-1]
+    curves = np.array(
+        [np.where(steps <= x.total_steps, true_losses(x, steps), np.nan) for x in schedules]
+    )
+    final = np.array([true_losses(x, x.total_steps) for x in schedules])
+    fitted = forecast.fit(js.stack(schedules), StudyResult(final, steps, curves, 0))
+    listed = forecast.fit(
+        [run(x, np.union1d(steps[steps < x.total_steps], x.total_steps)) for x in schedules]
+    )
+    assert str(fitted).splitlines()[0] == str(listed).splitlines()[0]
+    assert [line.split()[1] for line in str(fitted).splitlines()[3:]] == ["2,050", "3,000", "3,950"]
+
+
+@pytest.mark.parametrize(
+    ("schedule", "steps", "message"),
+    [
+        (wsd(), STEPS // 100, "ends at step 40, but its schedule at 4,000.* epochs"),
+        (wsd(), STEPS // 2, "ends at step 2,000, but its schedule at 4,000.* calls of a logger"),
+        (wsd(), STEPS * 3, "ends at step 12,000, but its schedule at 4,000.* calls of a logger"),
+        (js.WarmupConstant(peak_value=PEAK, warmup_steps=100), STEPS // 100, ".* yet to reach"),
+    ],
+)
+def test_an_axis_that_does_not_fit_the_schedule_is_reported(schedule, steps, message):
+    log = Log(steps[-9:], true_losses(wsd(), STEPS[-9:]), STEPS[:0], np.zeros(0), "a.csv")
+    with (
+        pytest.warns(UserWarning, match=f"a.csv {message}.*updates_per_step"),
+        pytest.raises(ValueError, match="too few losses"),  # the warning comes even before an error
+    ):
+        forecast.fit([(schedule, log)])

@@ -18,6 +18,31 @@ def saved():
     return forecast.load(SAVED), json.loads(SAVED.read_text())["parameters"]
 
 
+def test_a_law_of_format_1_gives_the_forecasts_and_bands_that_it_gave(tmp_path):
+    batch = js.grid(wsd(total_steps=12_000), peak_value=[PEAK / 2, PEAK, 2 * PEAK])
+    released = [
+        [2.952753, 2.93258, 2.939188],
+        [2.940482, 2.923563, 2.920833],
+        [2.965024, 2.941596, 2.957544],
+    ]
+    saved()[0].save(tmp_path / "again.json")
+    for fitted in (saved()[0], forecast.load(tmp_path / "again.json")):
+        found = fitted.predict(batch, 12_000), *fitted.interval(batch, 12_000)
+        np.testing.assert_allclose(found, released, atol=2e-6)
+
+
+def test_a_law_of_format_2_keeps_its_forecasts_its_bands_and_its_run():
+    file, schedule = SAVED.with_name("2.json"), wsd(total_steps=12_000)
+    fitted, data = forecast.load(file), json.loads(file.read_text())
+    assert data["units"] == {"rate": PEAK, "steps": LENGTH}  # as `true_losses` has them
+    expected = true_losses(schedule, 12_000, data["parameters"])
+    assert fitted.predict(schedule, 12_000) == pytest.approx(expected, abs=2e-4)
+    np.testing.assert_allclose(fitted.interval(schedule, 12_000), [2.309193, 2.393405], atol=2e-6)
+    assert "A run with the peak 0.005 diverged" in str(fitted)
+    with pytest.raises(ValueError, match=r"big.csv is already at step 8,000"):
+        fitted.design(total_steps=7000)
+
+
 def test_forecasts_are_the_sum_over_every_step():
     random, (fitted, parameters) = np.random.default_rng(0), saved()
     schedules = [

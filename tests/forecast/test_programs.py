@@ -53,6 +53,40 @@ def test_the_command_marks_candidates_that_are_bolder_than_the_runs():
     assert re.fullmatch(r".*far.json: predict: the peak 0.005 is far above.*\n", result.stderr)
 
 
+def test_the_command_marks_candidates_that_it_cannot_tell_apart():
+    write_logs("step,loss,lr")
+    for steps in (100, 200, 205):
+        js.save(wsd(total_steps=8000, decay_steps=steps), f"{steps}.json")
+    options = "--candidate 100.json --candidate 200.json --candidate 205.json"
+    output = run(f"forecast a.csv b.csv c.csv --total-steps 8000 {options}").stdout
+    assert "200.json (cannot be told apart from 205.json)" in output
+    assert output.count("told apart") == 1
+
+
+def test_the_command_on_a_run_in_progress():
+    write_logs("step,loss,lr")
+    constant, steps = wsd(total_steps=20_000), np.arange(100, 6001, 100)
+    rows = np.column_stack(
+        [steps, 0.8 * true_losses(constant, steps), rates_of(constant, 6001)[steps]]
+    )
+    np.savetxt("big.csv", rows, "%.7g", ",", header="step,loss,lr", comments="")
+    js.save(wsd(total_steps=8000, decay_steps=3000), "late.json")
+    line = "forecast a.csv b.csv c.csv --running big.csv"
+    result = run(f"{line} --total-steps 8000 --candidate late.json --save best.json -o big.png")
+    assert (result.exit_code, result.stderr) == (0, "")
+    assert "If it cools down now, at step 6,000" in result.stdout
+    loss = re.search(r"(\S+) .* 600 steps, to step 6,600", result.stdout)[1]
+    expected = 0.8 * true_losses(wsd(total_steps=6600, decay_steps=600), 6600)
+    assert float(loss) == pytest.approx(expected, abs=0.003)
+    assert "late.json (too late: the run has used other rates)" in result.stdout
+    np.testing.assert_allclose(rates_of(js.load("best.json"), 6000), rates_of(constant, 6000), 1e-6)
+    assert Path("big.png").exists()
+
+    result = run(f"{line} --total-steps 5000")
+    assert (result.exit_code, result.stdout) == (2, "")
+    assert "big.csv is already at step 6,000" in result.stderr
+
+
 def test_the_command_on_logs_without_rates():
     write_logs("step,loss,other")
     line = "forecast a.csv b.csv --total-steps 8000"
@@ -83,7 +117,7 @@ def test_choosing_among_real_runs():
     real, _, low, high = rows = benchmark.choosing(CURVES)
     error, correlation, regret = benchmark.choice_scores(rows)
     assert len(real) == 23
-    assert error <= 0.02
+    assert error <= 0.01
     assert correlation >= 0.8
     assert regret <= 0.005
     assert np.mean((low <= real) & (real <= high)) >= 0.8

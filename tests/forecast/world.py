@@ -6,11 +6,12 @@ import numpy as np
 
 import jaxsched as js
 from jaxsched import forecast
+from jaxsched._logs.log import Log
 
 PEAK, WARMUP, LENGTH = 1e-3, 100, 4000
 TRUTH = {
-    **{"L0": 2.6, "A": 0.35, "alpha": 0.4, "D": 0.004, "r": 0.9, "h": 3},
-    **{"B": 0.25, "q": 0.75, "C": 0.05, "beta": 0.5},
+    **{"L0": 2.6, "A": 0.35, "alpha": 0.4, "D": 0.004, "r": 0.9, "h": 8},
+    **{"B": 0.25, "E": 0.25, "q": 0.6, "C": 0.6, "beta": 0.25},
 }
 STEPS = np.arange(100, LENGTH + 1, 100)
 
@@ -32,7 +33,8 @@ def true_losses(schedule, steps, law=TRUTH):
         progress = (1 + np.sum(eta ** law["r"] * (1 + law["h"]) / (eta + law["h"]))) / LENGTH
         unlearnt = law["A"] * progress ** -law["alpha"] * (1 + law["D"] / (progress + law["D"]))
         felt = 1 - (1 + law["C"] * (eta.sum() - np.cumsum(eta) + eta)) ** -law["beta"]
-        losses.append(law["L0"] + unlearnt + law["B"] * np.diff(eta ** law["q"], prepend=0) @ felt)
+        noise = np.diff(eta ** law["q"], prepend=0) @ felt
+        losses.append(law["L0"] + unlearnt + (law["B"] + law.get("E", 0) * unlearnt) * noise)
     return np.reshape(losses, np.shape(steps))
 
 
@@ -47,6 +49,24 @@ def runs():
 @functools.cache
 def law():
     return forecast.fit(runs())
+
+
+def law_with(**changes):
+    """The law fitted to runs that follow other parameters."""
+    return forecast.fit(
+        [(s, steps, true_losses(s, steps, TRUTH | changes)) for s, steps, _ in runs()]
+    )
+
+
+def top_of(schedule):
+    """The step at which the warmup ends, and the rate there."""
+    rates = rates_of(schedule, LENGTH)
+    return rates.argmax(), rates.max()
+
+
+def as_log(schedule, steps, losses, first=10, last=LENGTH, name="a.csv"):
+    rate_steps = np.arange(first, last + 1, 10)
+    return Log(steps, losses, rate_steps, rates_of(schedule, last + 1)[rate_steps], name)
 
 
 def error_on_a_long_run(fitted):
