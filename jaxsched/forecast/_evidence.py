@@ -64,7 +64,7 @@ class Margins(NamedTuple):
     """
 
     misfit: float  # a fraction of the loss, within the fitted peaks and lengths
-    peak: float = 0.13  # a fraction of the loss above L0, for each factor of e in the peak
+    peak: float = 0.16  # a fraction of the loss above L0, for each factor of e in the peak
     peak_squared: float = 0  # a fraction of B, for the square of that distance
     fall: float = 0.5  # a fraction of how far the forecast lies below every fitted loss
 

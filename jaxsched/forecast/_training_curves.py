@@ -135,7 +135,7 @@ def curves_of_study(
             continue
         measured = np.isfinite(losses[row])
         points = dict(zip(result.steps[measured], losses[row, measured], strict=True))
-        if not measured.any() or losses[row, measured][-1] != final_losses[row]:
+        if not np.isclose(losses[row, measured][-1:], final_losses[row], 1e-6, 0).any():
             # Older results have no point at a run's end unless `every` divides its length.
             end, last = float(length_of(schedule).updates), max(points, default=0)
             if last < end < last + result.steps[0]:
