@@ -8,7 +8,9 @@ from numpy.typing import NDArray
 
 from jaxsched._logs.columns import Columns, listed, unclear
 from jaxsched._logs.names import (
+    SHARE_OF_EPOCH,
     Rank,
+    is_batch,
     is_epoch,
     is_exported_value,
     is_held_out,
@@ -27,7 +29,7 @@ Unit: TypeAlias = Literal[
 ]
 
 _HOW = "read_log's `updates_per_step`, or the command's --updates-per-step"
-# Logs with more rows than this have a value for each update, whatever their names suggest.
+# A log with more consecutive steps than this counts updates, whatever its names suggest.
 _MOST_EPOCHS = 2000
 
 
@@ -64,6 +66,12 @@ def pair_with_steps(
         warnings.append(
             f"{columns.place(curve.rows[-1]).capitalize()} is the sum or the mean of those above"
             " it, and is left out."
+        )
+        curve = curve[:-1]
+    elif columns.row_name == "line" and _ends_with_a_glued_step(curve.steps):
+        warnings.append(
+            f"The step in {columns.place(curve.rows[-1])} looks like two that a killed job glued"
+            " together, and is left out."
         )
         curve = curve[:-1]
 
@@ -132,6 +140,18 @@ def _ends_with_a_total(curve: Curve) -> bool:
     return bool(is_mean or np.allclose(last, sums, rtol=1e-3, atol=0))
 
 
+def _ends_with_a_glued_step(steps: NDArray[np.float64]) -> bool:
+    """Whether the last step is like the 420 of 10, 20, 30, 420: the start of 40, and then 20.
+
+    In any other row, such a step is dropped as a rollback.
+    """
+    if len(steps) < 4 or not steps[-1] > 5 * steps[-2] or not np.isfinite(steps).all():
+        return False
+    last, due = f"{steps[-1]:.0f}", 2 * steps[-2] - steps[-3]
+    rests = [last[i:] for i in range(1, len(last)) if f"{due:.0f}".startswith(last[:i])]
+    return any(rest[0] != "0" and float(rest) in np.append(steps, due) for rest in rests)
+
+
 def with_unit(columns: Columns, curve: Curve) -> Curve:
     """The curve with what its steps count, as far as the file shows it."""
     return dataclasses.replace(curve, unit=_unit(columns, curve))
@@ -156,10 +176,15 @@ def _unit(columns: Columns, curve: Curve) -> Unit:
     if never_moves or np.any(is_new_epoch & (step_changes < 0)):
         return "steps within an epoch"
     is_plain_step = step_rank(curve.step_name) != step_rank("global_step")
+    factor, is_wandb = columns.request.updates_per_step, is_wandb_step(curve.step_name, curve.name)
+    # A log of less than an epoch cannot show a new start. Then `updates_per_step` tells.
+    is_in_one_epoch = factor and np.ptp(epochs) == 0 and curve.steps.max() <= factor
+    if is_in_one_epoch and is_plain_step and not (is_wandb or columns.request.step):
+        return "steps within an epoch"
     lead = curve.steps - epochs
     if is_plain_step and is_new_epoch.sum() >= 2 and lead[0] in (-1, 0, 1) and np.ptp(lead) == 0:
         return "perhaps epochs"
-    if is_wandb_step(curve.step_name, curve.name):
+    if is_wandb:
         return "perhaps calls"
     if (is_export or columns.format_step) and is_dense and is_held_out(tag):
         return "perhaps evaluations"
@@ -211,12 +236,8 @@ def in_updates(columns: Columns, curve: Curve, scales_updates: bool, warnings: l
 
     factor, epoch_name = float(factor), _epoch_name(columns)
     if curve.unit == "epochs":
-        steps = factor * _at_their_ends(columns, curve.step_name, curve.steps, warnings)
-        if np.any((np.diff(steps) == 0) & (curve.values[1:] != curve.values[:-1])):
-            warnings.append(
-                f"{curve.name!r} has several values for one {curve.step_name!r}, and nothing says"
-                " when each was logged. Only the last of them is kept, and its step may be off."
-            )
+        curve = _by_epoch(columns, curve, factor, warnings)
+        steps = curve.steps
     elif epoch_name and curve.unit in ("perhaps epochs", "steps within an epoch"):
         epochs = _at_their_ends(columns, epoch_name, _epochs_in(columns, curve.rows), warnings)
         steps = factor * epochs
@@ -234,6 +255,56 @@ def in_updates(columns: Columns, curve: Curve, scales_updates: bool, warnings: l
     if not steps.max() <= 2**53:
         raise ValueError(f"With updates_per_step={factor:g}, its steps are too large to count.")
     return dataclasses.replace(curve, steps=steps)
+
+
+def _by_epoch(columns: Columns, curve: Curve, factor: float, warnings: list[str]) -> Curve:
+    """A curve whose axis is the epoch, by updates. An epoch has `factor` of them."""
+    name, epochs = curve.step_name, curve.steps
+    ends = _at_their_ends(columns, name, epochs, warnings)
+    if np.all(epochs == epochs.round()):
+        steps = factor * (ends - 1 + _shares_of_epochs(columns, curve, factor))
+    else:
+        steps = factor * ends
+        # transformers prints epochs with two decimals, and a hundredth may be many updates.
+        is_exact = np.allclose(steps, steps.round()) and np.allclose(np.diff(steps, 2), 0)
+        if factor >= 200 and np.all(epochs == epochs.round(2)) and not is_exact:
+            warnings.append(
+                f"{name!r} is rounded to two decimals, so the steps may be off by up to"
+                f" {factor / 200:,.0f}. If there is a `trainer_state.json`, it has the exact ones."
+            )
+    is_repeat = np.diff(steps) == 0
+    if np.any(is_repeat & (curve.values[1:] != curve.values[:-1])):
+        warnings.append(
+            f"{curve.name!r} has several values for one {name!r}, and nothing says when each was"
+            " logged. Only the last of them is kept, and its step may be off."
+        )
+    return dataclasses.replace(curve, steps=steps)
+
+
+def _shares_of_epochs(columns: Columns, curve: Curve, factor: float) -> NDArray[np.float64]:
+    """How much of its epoch was done at each value. It is 1 where the log does not say."""
+    whole, filled = np.ones(len(curve.rows)), columns.filled()
+    if is_held_out(curve.name):  # its batches are those of the evaluation
+        return whole
+    # A constant `batch` is the size of a batch.
+    batch = next((n for n in filled if is_batch(n) and len(set(filled[n].values)) > 1), None)
+    if SHARE_OF_EPOCH in filled:
+        shares = filled[SHARE_OF_EPOCH].at(curve.rows)
+    elif batch:
+        shares = columns.numbers(batch).at(curve.rows) / factor
+        if np.any(shares > 1):
+            raise ValueError(
+                f"{batch!r} reaches {np.nanmax(shares) * factor:,.0f}, so it does not count epochs"
+                f" of {factor:g} updates. If it counts through the whole run, name it as `step`,"
+                " and give the number of updates in a batch as updates_per_step."
+            )
+    else:
+        return whole
+    # A progress bar of the whole run goes on rising when a new epoch begins.
+    is_new_epoch = np.diff(curve.steps) > 0
+    if is_new_epoch.any() and np.all(np.diff(shares)[is_new_epoch] > 0):
+        return whole
+    return np.where(np.isnan(shares), 1, shares)
 
 
 def _doubt(curve: Curve) -> str:

@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched._core import brief, suggest
+from jaxsched._logs.axis import Curve
 from jaxsched._logs.columns import Column, Columns, LabelColumn, listed, unclear
 from jaxsched._logs.names import (
     AVERAGE_WORDS,
@@ -209,14 +210,13 @@ def _labels_among(column: LabelColumn, codes: NDArray[np.float64]) -> dict[str, 
     return {label: code for label, code in column.codes.items() if code in present}
 
 
-def sign_of_labelled_runs(
-    columns: Columns, rows: NDArray[np.int64], steps: NDArray[np.float64]
-) -> str | None:
-    """A warning if a column such as `seed` has different values at the same step."""
-    order = np.argsort(steps, kind="stable")
-    is_repeat = np.diff(steps[order]) == 0
+def sign_of_labelled_runs(columns: Columns, curve: Curve) -> str | None:
+    """A warning if records of one step disagree, and differ in a column such as `seed`."""
+    order = np.argsort(curve.steps, kind="stable")
+    steps, values = curve.steps[order], curve.values[order]
+    is_repeat = (steps[1:] == steps[:-1]) & (values[1:] != values[:-1])
     for key, column in columns.labels().items() if is_repeat.any() else ():
-        codes = column.at(rows)
+        codes = column.at(curve.rows)
         labels = _labels_among(column, codes)
         # A column called `metric` may hold the names of metrics, or measurements.
         is_measured = any(_DECIMAL_FRACTION.fullmatch(label) for label in labels)

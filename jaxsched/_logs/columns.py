@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxsched._core import brief, suggest
-from jaxsched._logs.names import Request, is_called, is_epoch, loss_rank
+from jaxsched._logs.names import SHARE_OF_EPOCH, Request, is_batch, is_called, is_epoch, loss_rank
 
 _BLANK_CELLS = {"", "-", "na", "n/a", "#n/a", "none", "null"}
 _GROUPED_DIGITS = re.compile(r"[1-9]\d{0,2}([,'\s]\d{3})+(\.\d*)?")  # 1,000 or 1'000 or 1 000.5
@@ -49,6 +49,15 @@ class Column:
             self.values.append(float(re.sub(r"[,'\s]", "", text)))
         self.rows.append(row)
 
+    def extend(self, rows: list[int], cells: list[str]) -> None:
+        """Add many cells, as `add` would."""
+        try:
+            self.values.fromlist(list(map(float, cells)))
+            self.rows.fromlist(rows)
+        except ValueError:
+            for row, cell in zip(rows, cells, strict=True):
+                self.add(row, cell)
+
     def at(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
         """The values in these rows, with NaN where the column has none."""
         if not self.rows:
@@ -75,6 +84,10 @@ class LabelColumn(Column):
             self.values.append(self.codes.setdefault(text, len(self.codes)))
             self.rows.append(row)
 
+    def extend(self, rows: list[int], cells: list[str]) -> None:
+        for row, cell in zip(rows, cells, strict=True):
+            self.add(row, cell)
+
 
 class Columns(dict[str, Column | None]):
     """The columns of a log by name. Looking up a new name adds it.
@@ -94,7 +107,8 @@ class Columns(dict[str, Column | None]):
     def __missing__(self, name: str) -> Column | None:
         request = self.request
         column = None
-        if name == self.format_step or request.is_step(name) or is_epoch(name):
+        is_axis = name == self.format_step or request.is_step(name) or is_epoch(name)
+        if is_axis or (request.updates_per_step and (name == SHARE_OF_EPOCH or is_batch(name))):
             column = Column(is_count=True)
         # Whichever loss was asked for, the training loss shows best where the run went back.
         elif request.is_value(name) or (request.loss and loss_rank(name) is not None):

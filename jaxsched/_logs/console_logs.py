@@ -16,8 +16,10 @@ from jaxsched._logs.columns import Columns, listed
 from jaxsched._logs.csv_logs import CUT_OFF, is_cut_off_number
 from jaxsched._logs.names import (
     AVERAGE_WORDS,
+    SHARE_OF_EPOCH,
     SPLIT_WORDS,
     Request,
+    is_batch,
     is_called,
     is_epoch,
     is_held_out,
@@ -27,9 +29,9 @@ from jaxsched._logs.names import (
 
 # Each pattern that sees a whole line can begin only at the start of a word, or at one rare
 # character. That keeps the time linear in the length of the line.
-_COLOURS = re.compile(r"\x1b\[[\d;]{0,30}[A-Za-z]")
+_COLOURS = re.compile(r"\x1b(?:\[[\d;?]{0,40}[A-Za-z]|\(B)")
 _NUMBER = re.compile(
-    r"(?<![\w.])(?<!\w-)([-+]?(?:\.?\d+(?:[.,]\d+)*(?:\.?[eE][-+]?\d+)?(?:[kKM]\b|%)?"
+    r"(?<![\w.])(?<!\w-)([-+]?(?:\.?\d+(?:[.,_]\d+)*(?:\.?[eE][-+]?\d+)?(?:[kKM]\b|%)?"
     r"|(?i:nan|inf)\b))"
 )
 _TIME_UNIT = re.compile(r" ?m?s\b(?![:=/])")  # after `step 412`, it shows that this is no count
@@ -42,6 +44,7 @@ _BETWEEN_PHRASES = re.compile(r"[,|;:=\[\](){}\"'`*\t]|^\.|\. | - |  ")
 _IN_BRACKETS = re.compile(r"(?<=\w) ?\((\w+)\)$")  # the `(train)` of `Iter(train)`
 _FREE_WORD = re.compile(r"(?<![\w./-])[a-z]+(?![\w/-]|\.\w)")  # not in a path or a longer name
 _SETTING = re.compile(r"(?<![\w/])(\w+)=([A-Za-z][\w.-]*)")  # run=wide
+_RANK = re.compile(r"\b(rank)(\d+)\b")  # torchrun's prefix, `[rank3]:`
 _UNIT = re.compile(r"ms|s|secs?|seconds|[GM]i?B|\w+/s")
 _FILLERS = {"value", "is", "was", "of"}  # as in `loss is 2.5`
 # After one of these words, `step` is not the step that the run has reached: `time per step`.
@@ -79,7 +82,8 @@ def _caption(text: str, request: Request) -> _Caption:
         name = count = ""
     # `Completed eval after train step 10` is an evaluation, so a held-out word wins.
     splits = sorted((word for word in context if word in SPLIT_WORDS), key=is_held_out)
-    labels = tuple(pair for pair in _SETTING.findall(text) if request.is_label(pair[0]))
+    settings = _SETTING.findall(text) + _RANK.findall(text)
+    labels = tuple(pair for pair in settings if request.is_label(pair[0]))
     return _Caption(name, bool(count), splits[-1] if splits else None, labels)
 
 
@@ -128,7 +132,8 @@ class _LineReader:
         record, earlier = _Record(), None
         ending = pieces[-1].strip("[]()| \n").lower()
         split = ending if ending in SPLIT_WORDS else None  # as in `loss 2.5 [val]`
-        for before, number, after in zip(pieces[::2], pieces[1::2], pieces[2::2], strict=False):
+        for index in range(1, len(pieces), 2):  # texts and numbers alternate
+            before, number, after = pieces[index - 1 : index + 2]
             caption = self._caption(before[-_LONGEST_TEXT:])
             name, split = caption.name, caption.split or split
             if caption.is_count and not (number.endswith("%") or _TIME_UNIT.match(after)):
@@ -136,12 +141,25 @@ class _LineReader:
                     earlier = record if self.is_whole(record) else earlier
                     record, split = _Record(is_glued=earlier is not None), caption.split
                 record.counts[name] = number
+            elif after.strip() == "/" and self._is_place_in_epoch(name, record):
+                record.numbers.update(
+                    _share_of_epoch(number, "".join(pieces[index + 2 : index + 3]))
+                )
             # The 1 of `loss 1: 0.5` belongs to the name.
             elif name and not caption.is_count and after not in (":", ": ", "=", " = "):
                 record.numbers.setdefault(self._in_split(name, split) if split else name, number)
             if caption.labels:
                 record.numbers.update(caption.labels)
         return earlier if earlier and not self.is_whole(record) else record
+
+    def _is_place_in_epoch(self, name: str, record: _Record) -> bool:
+        """Whether a fraction with this name is like the 700/1400 of `Epoch 3 [700/1400] loss 2`."""
+        return (
+            (not name or is_batch(name))
+            and bool(record.counts)
+            and all(map(is_epoch, record.counts))
+            and not self.is_whole(record)
+        )
 
     def _name_in_split(self, name: str, split: str) -> str:
         """Put the line's `eval` before a name, unless that has a split or is a rate or a label."""
@@ -152,6 +170,15 @@ class _LineReader:
             or self._request.is_label(name)
         )
         return name if keeps_name else f"{split} {name}"
+
+
+def _share_of_epoch(done: str, total: str) -> dict[str, str]:
+    """The entry for a fraction, whether it counts batches or examples. Empty if it is no share."""
+    try:
+        share = int(done.replace(",", "")) / int(total.replace(",", ""))
+    except (ValueError, ArithmeticError):
+        return {}
+    return {SHARE_OF_EPOCH: str(share)} if 0 <= share <= 1 else {}
 
 
 def has_console_records(lines: Iterable[str], request: Request) -> bool:
@@ -199,13 +226,13 @@ def read_console(lines: Iterable[str], columns: Columns) -> None:
 def _no_records(names: list[str], request: Request) -> ValueError:
     """The error for text in which no line is a record. `names` are those that its numbers have."""
     message = (
-        "It is no table, and no line names both a step and a loss or a rate, as `step 10: loss 2.5`"
-        " does."
+        "It is no CSV or TSV, and no line names both a step and a loss or a rate, as"
+        " `step 10: loss 2.5` does."
     )
     has_count = any(request.is_step(name) or is_epoch(name) for name in names)
     if has_count and any(map(request.is_value, names)):
         message += " Here they are in different lines. Print them in one, or use a CSV logger."
-    elif names:
+    elif names := [name for name in names if name != SHARE_OF_EPOCH]:
         message += f" If they have other names, pass `step`, `loss` or `rate`: {listed(names)}."
     return ValueError(message)
 

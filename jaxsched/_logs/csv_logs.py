@@ -10,7 +10,7 @@ import csv
 import dataclasses
 import itertools
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from jaxsched._logs.columns import Column, Columns, LabelColumn
 from jaxsched._logs.names import Request, is_epoch
@@ -23,6 +23,7 @@ _THOUSANDS = re.compile(r"[1-9]\d{0,2},\d{3}")  # 2,498, whose comma may mean ei
 _POINTED_THOUSANDS = re.compile(r"\s*[1-9]\d{0,2}(\.\d{3})+\s*")  # 1.000, whose point may too
 _SWAP_MARKS = str.maketrans(",.", ".,")  # turns 1.234,5 into 1,234.5
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|NV|[A-Z/0]+[!?])")  # #N/A, #DIV/0!, #NAME?
+_CHUNK_ROWS = 200  # converting many cells of a column at once is faster than one by one
 _TOTALS = {"total", "totals", "grand total", "sum", "average", "mean"}
 
 
@@ -34,6 +35,8 @@ class Table:
     delimiter: str
     header: list[str]
     first_rows: list[list[str]]  # below the header, without comments and blank lines
+    has_known_names: bool  # whether the header names both a step and a loss or a rate
+    starts_with_numbers: bool  # whether the first column holds numbers
 
 
 def find_table(first_lines: list[str], request: Request) -> Table | None:
@@ -55,22 +58,32 @@ def find_table(first_lines: list[str], request: Request) -> Table | None:
     rows = []
     with contextlib.suppress(csv.Error):  # `read_csv` explains it, if this is a table
         for row in csv.reader(first_lines[index + 1 :], delimiter=delimiter, skipinitialspace=True):
-            if "".join(row).strip() and not _is_comment(row):
+            if "".join(row).strip():
                 rows.append(row)
+    first_cells = [row[0] for row in rows if row[0].strip() and not row[0].lstrip().startswith("#")]
+    starts_with_numbers = 2 * _count_numbers(first_cells) > len(first_cells)
+    rows = [row for row in rows if not _is_comment(row, starts_with_numbers)]
+    has_known_names = score(header)[0] == 2
     # Console output and printed code have commas too, but no columns of numbers.
-    if score(header)[0] == 2:
+    if has_known_names:
         is_step = [request.is_step(name) or is_epoch(name) for name in header]
         first_steps = itertools.compress(rows[0], is_step) if rows else ()
         is_table = not rows or any(map(_NUMBER.fullmatch, first_steps)) or _has_many_numbers(rows)
     else:
         is_table = len(header) > 1 and _has_many_numbers(rows)
-    return Table(index, delimiter, header, rows) if is_table else None
+    if not is_table:
+        return None
+    return Table(index, delimiter, header, rows, has_known_names, starts_with_numbers)
+
+
+def _count_numbers(cells: list[str]) -> int:
+    return sum(bool(_NUMBER.fullmatch(cell)) for cell in cells)
 
 
 def _has_many_numbers(rows: list[list[str]]) -> bool:
     """Whether over a quarter of the cells that are not blank hold a number and nothing else."""
     cells = [cell for row in rows for cell in row if cell.strip()]
-    return 4 * sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) > len(cells)
+    return 4 * _count_numbers(cells) > len(cells)
 
 
 def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
@@ -88,16 +101,19 @@ def read_csv(lines: Iterator[str], table: Table, columns: Columns) -> None:
     }
     below_header = itertools.islice(lines, table.header_index + 1, None)
     whole_lines = _without_cut_off_line(below_header, delimiter, is_value, columns.warnings)
-    for line, cells in _without_totals(_rows(whole_lines, table)):
-        if cells[0].strip() == header[0] and _names(cells) == header:
-            continue  # a logger writes the header again when a run is resumed
+    rows = _without_totals(_rows(whole_lines, table))
+    while chunk := list(itertools.islice(rows, _CHUNK_ROWS)):
+        line_numbers, chunk_rows = zip(*chunk, strict=True)
+        cells_by_column = dict(enumerate(itertools.zip_longest(*chunk_rows, fillvalue="")))
         for index, column in needed:
-            if index < len(cells) and (cell := cells[index]):
-                if has_decimal_commas and "," in cell and type(column) is Column:
-                    cell = cell.translate(_SWAP_MARKS)
-                elif index in has_pointed_thousands and _POINTED_THOUSANDS.fullmatch(cell):
-                    cell = cell.replace(".", "")
-                column.add(line, cell)
+            cells: Sequence[str] = cells_by_column.get(index, ())
+            if index in has_pointed_thousands:
+                cells = [
+                    c.replace(".", "") if _POINTED_THOUSANDS.fullmatch(c) else c for c in cells
+                ]
+            if has_decimal_commas and type(column) is Column:
+                cells = [c.translate(_SWAP_MARKS) if "," in c else c for c in cells]
+            column.extend(list(itertools.compress(line_numbers, cells)), list(filter(None, cells)))
 
 
 def _needed_columns(table: Table, columns: Columns) -> list[tuple[int, Column]]:
@@ -123,14 +139,16 @@ def _rows(lines: Iterable[str], table: Table) -> Iterator[tuple[int, list[str]]]
     # Blank cells beyond the header are harmless, unless two glued lines could explain them.
     may_end_blank = any(len(row) == width and not row[-1].strip() for row in table.first_rows)
     reader = csv.reader(lines, delimiter=table.delimiter, skipinitialspace=True)
-    last_line = table.header_index + 1
+    last_line = header_line = table.header_index + 1
     try:
         for cells in reader:
-            line, last_line = last_line + 1, table.header_index + 1 + reader.line_num
+            line, last_line = last_line + 1, header_line + reader.line_num
             if (last_line > line or len(cells) < width) and _has_open_quote(cells, table):
                 raise _open_quote(line)
-            if not cells or ("#" in cells[0] and _is_comment(cells)):
+            if not cells or ("#" in cells[0] and _is_comment(cells, table.starts_with_numbers)):
                 continue
+            if cells[0].strip() == table.header[0] and _names(cells) == table.header:
+                continue  # a logger writes the header again when a run is resumed
             if len(cells) > width and "".join(cells[0 if may_end_blank else width :]).strip():
                 raise ValueError(
                     f"Line {line:,} has {len(cells)} cells, the header {width}. If a job was killed"
@@ -149,6 +167,9 @@ def _without_totals(rows: Iterable[tuple[int, list[str]]]) -> Iterator[tuple[int
     totals = set(_TOTALS)
     held_back: dict[str, tuple[int, list[str]]] = {}
     for row in rows:
+        if not held_back and row[1][0].isdigit():  # a shortcut for the usual row
+            yield row
+            continue
         first = next(filter(None, row[1]), "").strip(" :").casefold()
         if first in totals and first not in held_back:
             held_back[first] = row
@@ -176,13 +197,15 @@ def _open_quote(line: int) -> ValueError:
     )
 
 
-def _is_comment(cells: list[str]) -> bool:
-    """`# resumed` and `#10,6.5` are comments. But `#N/A,10,6.5` and `#hashtag,10,6.5` are rows."""
+def _is_comment(cells: list[str], starts_with_numbers: bool) -> bool:
+    """`# resumed` is a comment, and so is `#10,6.5` if the first column holds numbers.
+
+    If that column holds texts, `#3,10,6.5` is a row. `#N/A,10,6.5` always is.
+    """
     first = cells[0].strip()
     if not first.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first):
         return False
-    is_row_put_aside = _NUMBER.fullmatch(first.lstrip("#"))
-    return bool(is_row_put_aside) or sum(bool(_NUMBER.fullmatch(cell)) for cell in cells[1:]) < 2
+    return starts_with_numbers or _count_numbers(cells[1:]) < 2
 
 
 def _split(line: str, delimiter: str) -> list[str]:

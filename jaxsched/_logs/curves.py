@@ -13,7 +13,11 @@ from jaxsched._logs.choosing import (
     training_loss,
 )
 from jaxsched._logs.columns import Columns
-from jaxsched._logs.history import final_history, without_running_evaluations
+from jaxsched._logs.history import (
+    final_history,
+    refuse_batches_of_evaluations,
+    without_running_evaluations,
+)
 from jaxsched._logs.names import is_held_out
 
 
@@ -35,10 +39,12 @@ def loss_and_rate(columns: Columns) -> tuple[Curve | None, Curve | None]:
 
     def finished(curve: Curve) -> Curve:
         curve = in_updates(columns, curve, scales_updates, warnings)
+        if training and is_held_out(curve.name) and curve.unit != "epochs":
+            refuse_batches_of_evaluations(curve, training)
         dropped: list[str] = []
         history = final_history(curve, training, dropped)
         # A column that tells the runs apart explains the dropped records best.
-        labelled_runs = sign_of_labelled_runs(columns, curve.rows, curve.steps)
+        labelled_runs = sign_of_labelled_runs(columns, curve)
         warnings.extend([labelled_runs] if labelled_runs else dropped)
         return history
 

@@ -3,6 +3,7 @@
 import dataclasses
 import itertools
 import re
+from collections.abc import Iterable, Iterator
 
 from jaxsched._files import AnyPath, check_log_size, open_text
 from jaxsched._logs.columns import Columns
@@ -12,12 +13,14 @@ from jaxsched._logs.console_logs import (
     read_console,
     read_mlflow_metric,
 )
-from jaxsched._logs.csv_logs import find_table, read_csv
+from jaxsched._logs.csv_logs import Table, find_table, read_csv
 from jaxsched._logs.json_logs import read_json
 from jaxsched._logs.names import Request
 from jaxsched._logs.tensorboard_logs import event_files, read_events
 
 _FIRST_LINES = 200
+# In a table or in console output. It is room for some 100,000 columns. JSON may be all one line.
+_MAX_LINE_LENGTH = 5_000_000
 _JSON_START = re.compile(r'\s*(\{\s*(["}]|$)|\[\s*([\[\]{]|$))')
 
 
@@ -40,11 +43,21 @@ def read_columns(path: AnyPath, request: Request) -> Columns:
             read_json(first_line, file, columns)
         elif is_mlflow_metric(first_line):
             read_mlflow_metric(file, _mlflow_metric_name(path), columns)
-        elif table := find_table(first_lines, request):
+        elif table := _table(list(_within_limit(first_lines)), request):
             read_csv(file, table, columns)
         else:
-            read_console(file, columns)
+            read_console(_within_limit(file), columns)
     return columns
+
+
+def _within_limit(lines: Iterable[str]) -> Iterator[str]:
+    for number, line in enumerate(lines, 1):
+        if len(line) > _MAX_LINE_LENGTH:
+            raise ValueError(
+                f"Line {number:,} is longer than the limit of {_MAX_LINE_LENGTH:,} characters."
+                " Remove the line, or the columns that are not needed."
+            )
+        yield line
 
 
 def _read_event_columns(path: AnyPath, request: Request) -> Columns:
@@ -61,8 +74,21 @@ def _read_event_columns(path: AnyPath, request: Request) -> Columns:
 
 def _is_json(first_line: str, first_lines: list[str], request: Request) -> bool:
     """Console output may begin with JSON too, if the trainer prints its settings."""
-    other_lines = (line for line in first_lines if not _JSON_START.match(line))
+    other_lines = (
+        line
+        for line in first_lines
+        if len(line) <= _MAX_LINE_LENGTH and not _JSON_START.match(line)
+    )
     return bool(_JSON_START.match(first_line)) and not has_console_records(other_lines, request)
+
+
+def _table(first_lines: list[str], request: Request) -> Table | None:
+    """Console output may pass for a table with odd names, by the commas of `tps: 7,034`."""
+    table = find_table(first_lines, request)
+    if table is None or table.has_known_names:
+        return table
+    lines = (line for line in first_lines[table.header_index :] if not line.startswith("#"))
+    return None if has_console_records(lines, request) else table
 
 
 def _mlflow_metric_name(path: AnyPath) -> str:

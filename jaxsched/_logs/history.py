@@ -37,13 +37,27 @@ def without_running_evaluations(curve: Curve, step_column: Column) -> Curve:
     return curve[is_at_training_step | ~is_batch_index] if has_running_evaluations else curve
 
 
+def refuse_batches_of_evaluations(curve: Curve, training: Curve) -> None:
+    """Refuse a curve whose steps keep starting again, while those of the training go on.
+
+    Lines such as `eval step 3/20, loss 2.1` count the batches of one evaluation.
+    """
+    restarts = np.flatnonzero(np.diff(curve.steps) < 0) + 1
+    latest = np.searchsorted(training.rows, curve.rows[restarts], side="right") - 1
+    if len(latest) and latest[-1] >= 0 and training.steps[latest[-1]] > 2 * curve.steps.max():
+        raise ValueError(
+            f"The steps of {curve.name!r} start again while the training goes on, so they seem to"
+            f" count the batches of an evaluation. Name another loss, such as {training.name!r}."
+        )
+
+
 def final_history(curve: Curve, training: Curve | None, warnings: list[str]) -> Curve:
     """The records that were not abandoned, in ascending order of steps.
 
     A validation loss is logged too rarely to show every rollback. So those of the `training` loss
     count for it too.
     """
-    kept, is_dip, _ = _replay(curve.steps)
+    kept, is_dip, _ = _replay(curve)
     history, others = curve[kept], curve[~is_dip]
     if warning := _sign_of_several_runs(curve, history, is_dip):
         warnings.append(warning)
@@ -55,7 +69,7 @@ def final_history(curve: Curve, training: Curve | None, warnings: list[str]) -> 
     if training is None:
         return history
 
-    rollbacks = training[_replay(training.steps)[2]]
+    rollbacks = training[_replay(training)[2]]
     # For each record, the lowest step to which the run went back later on.
     lowest_from_here = np.minimum.accumulate(np.append(rollbacks.steps, np.inf)[::-1])[::-1]
     lowest_later = lowest_from_here[np.searchsorted(rollbacks.rows, history.rows, side="right")]
@@ -70,11 +84,12 @@ def final_history(curve: Curve, training: Curve | None, warnings: list[str]) -> 
 
 
 def _replay(
-    steps: NDArray[np.float64],
+    curve: Curve,
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_], NDArray[np.int64]]:
     """The indices that are kept, a mask of the dips, and the indices at which rollbacks land."""
+    steps = curve.steps
     is_dip = np.zeros(len(steps), bool)
-    if _is_one_pass(steps):
+    if _is_one_pass(curve):
         order = np.argsort(steps, kind="stable")
         return order[is_last_of_its_step(steps[order])], is_dip, np.empty(0, np.int64)
 
@@ -112,13 +127,20 @@ def is_last_of_its_step(ascending_steps: NDArray[np.float64]) -> NDArray[np.bool
     return np.diff(ascending_steps, append=np.inf) > 0
 
 
-def _is_one_pass(steps: NDArray[np.float64]) -> bool:
+def _is_one_pass(curve: Curve) -> bool:
     """Whether the run never went back, though a spreadsheet may have sorted its rows otherwise."""
+    steps, values = curve.steps, curve.values
     falls = np.sum(np.diff(steps) < 0)
     if falls == 0 or np.all(np.diff(steps) <= 0):
         return True
     spacing = np.diff(np.sort(steps))
-    return bool(falls >= 2 and spacing[0] > 0 and np.all(spacing == spacing[0]))
+    if not spacing.all():  # a step repeats
+        return False
+    # The first and the last step are often off the grid, as in 1, 50, 100, 150, 200, 234.
+    is_even = np.ptp(spacing[1:-1] if len(spacing) >= 5 else spacing) == 0
+    is_lowest_loss_first = np.all(values[1:] >= values[:-1]) and values[0] < values[-1]
+    is_sorted_by_loss = is_lowest_loss_first and steps[0] > steps[-1]
+    return bool(falls >= 2 and (is_even or is_sorted_by_loss))
 
 
 def _is_fresh_start(step: float, earlier: list[float]) -> bool:
@@ -171,7 +193,7 @@ def _sign_of_several_runs(curve: Curve, history: Curve, is_dip: NDArray[np.bool_
     if is_lost.sum() > 2 * len(history.steps) or lost_at_once > max(2, len(history.steps) / 2):
         return (
             f"{is_lost.sum():,} of {len(others.steps):,} values of {curve.name!r} give way to later"
-            f" ones, since {curve.step_name!r} repeats. Does the log hold several runs, or several"
-            " values for each step?"
+            f" ones, since {curve.step_name!r} repeats or goes back. Does the log hold several"
+            " runs, or several values for each step?"
         )
     return None

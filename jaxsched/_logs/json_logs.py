@@ -45,8 +45,8 @@ def _read_lines(lines: Iterator[str], columns: Columns) -> None:
         except json.JSONDecodeError as error:
             if any(later_line.strip() for later_line in lines):
                 raise ValueError(
-                    f"Line {number:,} is not JSON: {error.msg}. If a job was killed while writing"
-                    " it, remove it."
+                    f"Line {number:,} is not JSON: {error.msg}. If it is other output, or a job"
+                    " was killed while writing it, remove it."
                 ) from None
             columns.warnings.append("The last line is cut off or is not JSON, and is left out.")
         else:
@@ -58,7 +58,10 @@ def _add_record(row: int, record: object, columns: Columns, prefix: str = "") ->
     if not isinstance(record, dict):
         raise ValueError(f"{columns.row_name.title()} {row:,} is no mapping of names to values.")
     for name, value in record.items():
-        if isinstance(value, dict):
+        if type(value) is float or type(value) is int:  # by far the most common, so first
+            if column := columns[f"{prefix}{name}"]:
+                column.add(row, value)
+        elif isinstance(value, dict):
             _add_record(row, value, columns, f"{prefix}{name}/")
         elif isinstance(value, list):  # a rate for each group of parameters: `lr/0`, `lr/1`
             if name != "log_history":  # with which ms-swift's last line repeats all the others

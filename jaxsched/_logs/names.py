@@ -35,6 +35,9 @@ _STEP_NAME = re.compile(
     r"( (max|total) (step|iter)s?)?"  # `global_step/max_steps`, whose cells are like 10/438
 )
 _EPOCH_NAME = re.compile(r"(current )?epochs?( num| number)?")
+_BATCH_NAME = re.compile(r"(mini ?)?batch( idx| index| num| number)?")
+# The console reader's name for the 0.5 that `Epoch 3 [700/1400]` gives.
+SHARE_OF_EPOCH = "share of the epoch"
 
 # Columns that say what a row belongs to. Rows with different values in one of these are never
 # parts of one curve.
@@ -119,6 +122,11 @@ def _last_part(name: str) -> str:
 def is_epoch(name: str) -> bool:
     """Whether this column counts epochs."""
     return bool(_EPOCH_NAME.fullmatch(" ".join(w for w in words(name) if w not in SPLIT_WORDS)))
+
+
+def is_batch(name: str) -> bool:
+    """Whether this column may count the batches of an epoch."""
+    return bool(_BATCH_NAME.fullmatch(" ".join(w for w in words(name) if w not in SPLIT_WORDS)))
 
 
 def words(name: str) -> list[str]:

@@ -38,7 +38,53 @@ def test_a_log_that_begins_late_cannot_show_the_first_epoch(read):
 
 def test_batches_that_have_only_their_epoch(read):
     with pytest.warns(UserWarning, match="several values for one 'Epoch'"):
-        read("Epoch: [1] [0/90] loss: 3\nEpoch: [1] [1/90] loss: 2\n", updates_per_step=90)
+        read("Epoch: [1] loss: 3\nEpoch: [1] loss: 2\n", updates_per_step=90)
+
+
+PLACES = {
+    "MAE": "[12:00:01.1] Epoch: [{e}]  [{i:3}/90]  eta: 0:10:00  loss: {i} (1.5)",
+    "mmengine": "05/13 22:58:17 - INFO - Epoch(train)  [{next}][{i}/90]  loss: {i}",
+    "examples, not batches": "Train Epoch: {next} [{i}00/9000 (1%)]\tLoss: {i}",
+    "a unit after it": "| epoch {next} | {i}/ 90 batches | loss {i} | 7/8 correct",
+    "a progress bar": "\rEpoch {e}:  11%|#   | {i}/90 [00:01<00:02, 30.1it/s, loss={i}]",
+    "a named batch": "Epoch {next}/5, Batch {i}, Loss: {i}",
+    "a step": "Epoch [{next}/5], Step [{i}/90], Loss: {i}",
+}
+
+
+@pytest.mark.parametrize("epochs", [1, 2])
+@pytest.mark.parametrize("form", PLACES.values(), ids=PLACES)
+def test_a_batch_keeps_its_place_in_the_epoch(read, form, epochs):
+    lines = [form.format(e=e, next=e + 1, i=i) + "\n" for e in range(epochs) for i in (10, 40)]
+    log = read("".join(lines), "out.log", updates_per_step=90)
+    assert lists(log)[:2] == ([10, 40, 100, 130][: 2 * epochs], [10, 40] * epochs)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "Epoch {e}: 50%|## | {e}/9 [00:01, loss=2]",
+        "Epoch {e} [3/40] val loss 2",
+        "Epoch {e}, batch 32, loss 2",
+        "Epoch {e} accuracy 7/8 loss 2",
+    ],
+)
+def test_numbers_that_are_no_place_in_the_epoch(read, form):
+    text = "".join(form.format(e=e) + "\n" for e in (1, 2, 3))
+    assert read(text, "out.log", updates_per_step=90).steps.tolist() == [90, 180, 270]
+
+
+def test_a_column_of_batches(read):
+    table = "epoch,batch_idx,loss\n0,10,4\n0,40,3\n1,10,2\n"
+    assert read(table, updates_per_step=90).steps.tolist() == [10, 40, 100]
+    with pytest.raises(ValueError, match="'batch_idx' reaches 40"):
+        read(table, updates_per_step=20)
+
+
+def test_rounded_epochs(read):
+    with pytest.warns(UserWarning, match="off by up to 7"):
+        read(by_epoch(0.04, 0.07, 0.11), updates_per_step=1412)
+    assert read(by_epoch(0.25, 0.5), updates_per_step=1412).steps.tolist() == [353, 706]
 
 
 def test_a_named_axis_is_taken_as_it_is(read):

@@ -21,6 +21,7 @@ TRAINING = {
     "a later step": "step {step} loss {loss} | next checkpoint at step 500",
     "a step's duration": "iter {step} loss {loss} step: 412ms",
     "numbered terms": "step {step} loss 1: 0.5 loss 2: 0.25 total loss {loss}",
+    "tput's codes": "\x1b[?25l\x1b[1mstep\x1b(B\x1b[m {step} loss {loss}",
     "a progress bar": "\rSteps: 10%|#   | step={step}, loss={loss}]",
 }
 EVALUATIONS = {
@@ -84,6 +85,36 @@ def test_other_names_are_listed_and_can_be_given(read):
     with pytest.raises(ValueError, match=r"no line names both.*: 's', 'tel'\.$"):
         read(text, "main.log")
     assert lists(read(text, "main.log", step="s", loss="tel")) == LOSSES
+
+
+def test_commas_do_not_make_a_table(read):
+    assert lists(read(printed(TRAINING["torchtitan"]), "out.log")) == LOSSES
+
+
+def test_underscores_between_thousands(read):
+    assert read("step 500 loss 3\nstep 1_000 loss 2\n").steps.tolist() == [500, 1000]
+
+
+def test_several_ranks(read):
+    line = "[rank1]:step: {step} loss: {loss}"
+    assert lists(read(printed(f"{line}\n[rank0]:step: {{step}} loss: {{loss}}"))) == LOSSES
+    text = printed(f"{line}\n[rank0]:step: {{step}} loss: 1")
+    with pytest.warns(UserWarning, match="differ in 'rank'"):
+        read(text)
+    assert lists(read(text, where={"rank": 1})) == LOSSES
+
+
+def test_the_batches_of_an_evaluation_are_no_curve(read):
+    text = printed("step {step} loss {loss}\neval step 1/2 loss 4\neval step 2/2 loss 3")
+    with pytest.raises(ValueError, match=r"batches of an evaluation.*such as 'loss'"):
+        read(text)
+    assert lists(read(text, loss="loss")) == LOSSES
+
+
+@pytest.mark.parametrize("start", ["", "step 1 loss 2\n" * 300], ids=["first", "later"])
+def test_a_line_past_the_limit(read, start):
+    with pytest.raises(ValueError, match="longer than the limit of 5,000,000 characters"):
+        read(start + "1," * 2_500_001)
 
 
 def test_named_runs(read):

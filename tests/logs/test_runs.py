@@ -123,3 +123,22 @@ def test_a_nested_run(read):
 def test_rows_with_no_run_are_not_lost_in_silence(read):
     with pytest.warns(UserWarning, match="have no 'run' are left out, first in line 3"):
         read("run,step,loss\na,1,3\n,2,2\nb,1,4\n", where={"run": "a"})
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [(1000, 3), (750, 3.1), (900, 3.2), (250, 3.5), (1, 5)],
+        [(100, 2), (1, 9), (200, 3), (50, 1), (234, 5), (150, 4)],
+    ],
+    ids=["by the loss", "with ends off the grid"],
+)
+def test_rows_that_a_spreadsheet_sorted_are_all_kept(read, rows):
+    log = read("step,loss\n" + "".join(f"{step},{loss}\n" for step, loss in rows))
+    assert list(zip(log.steps, log.losses, strict=True)) == sorted(rows)
+
+
+def test_a_glued_step_in_the_last_row(read):
+    with pytest.warns(UserWarning, match="line 5 looks like two that a killed job glued"):
+        assert read(table(10, 20, 30, 420)).steps.tolist() == [10, 20, 30]
+    assert read(table(10, 20, 30, 400)).steps.tolist() == [10, 20, 30, 400]

@@ -286,3 +286,8 @@ def test_public_logs():
         np.testing.assert_array_equal(events.steps, table.steps)
         np.testing.assert_allclose(events.losses, table.losses, rtol=1e-7)
     assert len(js.read_log(SHARED / "repeated-steps", loss="dup_steps/foo").steps) == 200
+
+
+def test_a_hash_begins_a_comment_only_in_a_column_of_numbers(read):
+    assert read("id,step,loss\n#1,10,3\n#2,20,2\n# a note\n").steps.tolist() == [10, 20]
+    assert read("step,loss\n#10,3\n# resumed,1,2\n20,2\n").steps.tolist() == [20]
