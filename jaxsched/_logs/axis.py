@@ -157,6 +157,15 @@ def with_unit(columns: Columns, curve: Curve) -> Curve:
     return dataclasses.replace(curve, unit=_unit(columns, curve))
 
 
+def with_unit_beside(training: Curve, curve: Curve) -> Curve:
+    """Doubt validation steps such as 0, 1, 2 in a log whose training has run for hundreds."""
+    counts_by_one = len(curve.steps) > 1 and np.all(np.diff(curve.steps) == 1)
+    is_far_behind = counts_by_one and 10 * curve.steps[-1] < training.steps.max()
+    if curve.unit == "updates" and is_far_behind:
+        return dataclasses.replace(curve, unit="perhaps evaluations")
+    return curve
+
+
 def _unit(columns: Columns, curve: Curve) -> Unit:
     if is_epoch(curve.step_name):
         return "epochs"

@@ -4,7 +4,14 @@
 leaves out the records that the run abandoned.
 """
 
-from jaxsched._logs.axis import Curve, in_updates, lacks_a_factor, pair_with_steps, with_unit
+from jaxsched._logs.axis import (
+    Curve,
+    in_updates,
+    lacks_a_factor,
+    pair_with_steps,
+    with_unit,
+    with_unit_beside,
+)
 from jaxsched._logs.choosing import (
     apply_where,
     choose_values,
@@ -28,6 +35,12 @@ def loss_and_rate(columns: Columns) -> tuple[Curve | None, Curve | None]:
     loss_name, rate_name = choose_values(columns)
     loss = _as_logged(columns, loss_name, warnings, held_out=True) if loss_name else None
     rate = _as_logged(columns, rate_name, warnings, held_out=False) if rate_name else None
+    if (
+        loss
+        and is_held_out(loss.name)
+        and (as_logged := _training_curve(columns, scales_updates=False))
+    ):
+        loss = with_unit_beside(as_logged, loss)
     # Keras logs its validation loss by updates, but its rate only by epoch.
     can_spare_rate = loss and not lacks_a_factor(columns, loss) and not columns.request.rate
     if rate and can_spare_rate and (reason := lacks_a_factor(columns, rate)):

@@ -137,3 +137,10 @@ def test_an_export_of_a_keras_tag(read):
     with pytest.raises(ValueError, match="updates_per_step"):
         read(export, name)
     assert read(export, name, updates_per_step=7).steps.tolist() == [7, 14]
+
+
+def test_evaluations_that_are_counted_apart_from_the_training(read):
+    table = "step,loss,val_loss,lr\n100,3,,1\n1,,4,\n200,2,,1\n2,,3,\n"
+    with pytest.warns(UserWarning, match="may count epochs or evaluations"):
+        read(table)
+    assert lists(read(table, updates_per_step=100)) == ([100, 200], [4, 3], [100, 200], [1, 1])
