@@ -20,7 +20,7 @@ from jaxsched._core.arrays import (
 )
 from jaxsched._core.batches import batch_size, concatenate, require_single, rows_of, unmixed
 from jaxsched._core.building import accept, refuse
-from jaxsched._core.calling import call_batch, call_schedule, forget_traces
+from jaxsched._core.calling import TRACE_CONTEXT, call_batch, call_schedule
 from jaxsched._core.children import Child, Children, Function, StackedChildren, holds_function
 from jaxsched._core.curves import (
     Curve,
@@ -107,6 +107,7 @@ __all__ = [
     "HOLD",
     "OUT_OF_ORDER",
     "REQUIRED",
+    "TRACE_CONTEXT",
     "Array",
     "BadValue",
     "BoundField",
@@ -182,7 +183,6 @@ __all__ = [
     "field_names",
     "fields_of",
     "find_fields",
-    "forget_traces",
     "fresh_views",
     "from_leaves",
     "has_field",

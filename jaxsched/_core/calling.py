@@ -38,6 +38,8 @@ from jaxsched._core.structure import (
     RecordBase,
     count_of,
     from_leaves,
+    is_record,
+    nested_fields,
     own_fields,
     view_of,
 )
@@ -46,10 +48,17 @@ _StepArray: TypeAlias = Position | jax.Array
 
 _MANY_STEPS = 2**15  # from this many steps on, a faster loop is worth a longer compile
 
+# The value of this context is part of the key of each of JAX's caches. Sweeps give it a new value
+# on every call, so that a user's function is traced again and sees the globals as they are now.
+TRACE_CONTEXT = jax.make_user_context()
+
 
 def call_schedule(schedule: RecordBase, step: object) -> jax.Array:
     if jax.config.jax_disable_jit:  # type: ignore[attr-defined]
         with jax.disable_jit(False):  # exact arithmetic needs a trace
+            return call_schedule(schedule, step)
+    if TRACE_CONTEXT.value is not None and _is_built_in(schedule):
+        with TRACE_CONTEXT(None):  # our formulas read no globals, so their traces stay valid
             return call_schedule(schedule, step)
     if type(step) is int and abs(step) < EXACT_BELOW and (packed := _packed(schedule)):
         return _packed_call(packed[0])(packed[1].view(), np.int32(step))
@@ -63,11 +72,12 @@ def call_batch(batch: RecordBase, steps: object) -> jax.Array:
         return _batch_at_steps(fresh_views(batch), _as_steps(steps, "evaluate"))
 
 
-def forget_traces() -> None:
-    """Make the next calls trace again, in case a global that a formula reads has changed."""
-    _packed_call.cache_clear()
-    for jitted in (_at_step, _at_steps, _batch_at_steps):
-        jitted.clear_cache()  # type: ignore[attr-defined]
+def _is_built_in(schedule: RecordBase) -> bool:
+    """Whether no code of the user's runs in the schedule, at any depth."""
+    inner = (child for bound in nested_fields(schedule) for child in bound.children.values())
+    return all(
+        is_record(x) and type(x).__module__.startswith("jaxsched.") for x in (schedule, *inner)
+    )
 
 
 def _as_steps(step: Any, caller: str) -> _StepArray:

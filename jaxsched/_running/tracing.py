@@ -19,7 +19,7 @@ import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
-from jaxsched._core import PyTree
+from jaxsched._core import TRACE_CONTEXT, PyTree
 from jaxsched._running.devices import data_digest
 
 UserFunction: TypeAlias = Callable[..., PyTree]
@@ -27,7 +27,6 @@ UserFunction: TypeAlias = Callable[..., PyTree]
 P = ParamSpec("P")
 T = TypeVar("T")
 
-_CONTEXT = jax.make_user_context()  # its value is part of the key of each of JAX's caches
 _SCOPE_NUMBERS = itertools.count()
 
 _MOST_REUSED = 16
@@ -46,7 +45,7 @@ class TraceScope:
         self._number = next(_SCOPE_NUMBERS)
 
     def entered(self) -> AbstractContextManager[None]:
-        return _CONTEXT(self._number)
+        return TRACE_CONTEXT(self._number)
 
     def bind(self, function: Callable[P, T], mesh: jax.sharding.Mesh) -> Callable[P, T]:
         """The function, called in this scope and on this mesh in place of any that is set."""

@@ -6,7 +6,7 @@ import pytest
 from jax.extend.core import primitives
 
 import jaxsched as js
-from jaxsched._core import forget_traces
+from jaxsched._core import calling
 from jaxsched._core.exact import recognition, rules
 
 EDGE = 10**8 + 1
@@ -17,7 +17,9 @@ UNSUPPORTED = f"with JAX {jax.__version__}, because it does not recognise"
 @pytest.fixture(autouse=True)
 def _as_in_a_new_process():
     recognition.primitive_rules.cache_clear()
-    forget_traces()
+    calling._packed_call.cache_clear()
+    calling._at_step.clear_cache()
+    calling._at_steps.clear_cache()
     yield
     recognition.primitive_rules.cache_clear()
 
