@@ -63,7 +63,7 @@ class RunSoFar:
         excess = np.max(used.errors(schedule) - used.tolerance, initial=0)
         if used.rates[-1] == used.rates.max():
             # The run has not begun to decay. The tolerance would hide the first steps of a decay.
-            before, latest = values_at(schedule, [used.steps[-2], self.step - 1])
+            before, latest = values_at(schedule, [used.steps[-2], self.step])
             excess += max(min(before, used.rates[-1] + used.tolerance[-1]) - latest, 0)
         return float(excess / used.rates.max())
 

@@ -60,7 +60,7 @@ def test_a_curve_that_falls_more_steeply_gains_less():
 def test_advice_keeps_the_rates_so_far(form):
     assert law().optimize(wsd(total_steps=TOTAL), "decay_steps").decay_steps > TOTAL - NOW
     tuned = adapted(form).optimize(wsd(total_steps=TOTAL, decay_steps=3000), "decay_steps")
-    assert 990 <= tuned.decay_steps <= TOTAL - NOW + 1
+    assert 990 <= tuned.decay_steps <= TOTAL - NOW
     for best in (tuned, adapted(form).design(total_steps=TOTAL)):
         np.testing.assert_allclose(rates_of(best, NOW), rates_of(PLATEAU, NOW), rtol=1e-6)
         assert best(TOTAL) < PEAK / 10
