@@ -183,17 +183,27 @@ def other_trainer(framework: str, sections: Sequence[Section]) -> Trainer | None
     """
     if names_a_scheduler(sections):
         return None
-    places = {
-        section.place_of(name)
-        for section in sections
-        for name, value in section.items()
-        if not (is_null(value) or _is_torch_class(value))
-    }
+    places = _places_of_keys(sections)
     # On a tie, the framework that the user named wins.
     likeliest = max(_TRAINERS, key=lambda it: (it.evidence(places), it.name == framework))
     if likeliest.name == framework or likeliest.evidence(places) < _ENOUGH_EVIDENCE:
         return None
     return likeliest
+
+
+def has_typical_keys(framework: str, sections: Sequence[Section]) -> bool:
+    """Whether the config shows that it is this trainer's by keys other than the schedule's."""
+    typical = [key for it in _TRAINERS if it.name == framework for key in it.other_keys.split()]
+    return len(_places_of_keys(sections).intersection(typical)) > 1
+
+
+def _places_of_keys(sections: Sequence[Section]) -> set[str]:
+    return {
+        section.place_of(name)
+        for section in sections
+        for name, value in section.items()
+        if not (is_null(value) or _is_torch_class(value))
+    }
 
 
 def _is_torch_class(value: object) -> bool:

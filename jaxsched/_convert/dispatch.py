@@ -60,18 +60,20 @@ _LEAST_LIKENESS = 0.8  # of a misspelt framework and its name, as difflib measur
 
 
 def convert(framework: Framework, settings: object, /, **overrides: object) -> Schedule:
-    """The schedule that gives each update the rate that `framework` gives it with these settings.
+    """Turn another framework's settings into a schedule that gives each update the same rate.
 
-    Whatever is missing or cannot be reproduced is an error that names the override to pass. A
-    result that rests on a guess, or on the framework's version, comes with a warning.
+    The framework need not be installed. If a setting is missing or cannot be reproduced, you get an
+    error that says what to pass. If the result rests on a guess, or differs between versions of the
+    framework, you get a warning.
 
     Args:
         framework: "transformers", "torch", "keras", "megatron", "deepspeed", "torcheasyrec",
             "maxtext", "levanter", "timm", "axolotl", "torchtitan" or "neox".
-        settings: a mapping, a namespace, command-line flags as a list or a string, or the path of
-            a JSON, YAML, TOML or protobuf `.config` file, or a list of paths. It may be a whole
-            training config, or the `config.yaml` that Weights & Biases saves of one.
-        overrides: settings by name, which replace those given. None drops one.
+        settings: a dict, a namespace such as argparse's, command-line flags as a list or a string,
+            the path of a JSON, YAML, TOML or protobuf `.config` file, or a list of such paths. It
+            may be the whole training config, or the `config.yaml` that Weights & Biases saves.
+        overrides: settings to add or to replace, by name, such as `max_steps=1000`. An override
+            reaches its setting at any depth of the config. None drops the setting.
 
     >>> arguments = {"lr_scheduler_type": "cosine", "learning_rate": "2e-5", "warmup_ratio": 0.1}
     >>> js.convert("transformers", arguments, max_steps=1000)

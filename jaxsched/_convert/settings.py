@@ -44,6 +44,10 @@ def is_schedule_option(key: object) -> bool:
     return bool(_SCHEDULE_OPTION.fullmatch(str(key).replace("-", "_")))
 
 
+def is_placeholder(value: object) -> bool:
+    return isinstance(value, str) and bool(_PLACEHOLDER.search(value))
+
+
 def is_in_effect(value: object) -> bool:
     """Whether a value is anything but null, 0, false or empty, also when written as text."""
     if is_null(value):
@@ -241,7 +245,7 @@ class Settings:
         try:
             if isinstance(given, Unreadable):
                 raise BadValue(given, given.reason)
-            if isinstance(given, str) and _PLACEHOLDER.search(given):
+            if is_placeholder(given):
                 raise BadValue(given, "is an unresolved placeholder.")
             return read(given.value if isinstance(given, enum.Enum) else given)
         except BadValue as fault:

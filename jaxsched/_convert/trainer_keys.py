@@ -8,8 +8,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from jaxsched._convert.conversion import Conversion, Fault
+from jaxsched._convert.defaults import has_typical_keys
 from jaxsched._convert.sections import Section, is_section, is_training_title
-from jaxsched._convert.settings import is_in_effect, is_schedule_option
+from jaxsched._convert.settings import is_in_effect, is_placeholder, is_schedule_option
 from jaxsched._core import brief, spelling_key
 from jaxsched._files import read_number
 
@@ -99,6 +100,8 @@ TRAINER_KEYS = {
         options="min_lr warmup lr_decay_iters lr_decay_fraction use_checkpoint_lr_scheduler"
         " decay_lr_to warmup_iters",
     ),
+    # The arguments that axolotl hands to transformers, as Weights & Biases saves them.
+    "axolotl's TrainingArguments": Keys(options="alternate_lr_scheduler_type"),
     "OLMo or Composer": Keys(options="t_warmup alpha_f"),
 }
 _OWNERS = {
@@ -110,6 +113,9 @@ _ADVICE = (
     "If these are that trainer's settings, convert them as such. An override of None passes over a"
     " key that is restated or unrelated."
 )
+# A saved config also holds the settings of the model and the optimizer, which use these names too:
+# a sampler has `steps`, an EMA has a `decay`, and Adafactor has a `decay_rate`.
+_EVERYDAY_NAMES = ("steps", "decay", "decay_rate", "stable", "cycles")
 # The words in the names of warmups, and in those of floors.
 _SORTS_OF_OPTION = (re.compile("warmup"), re.compile("min_|_min|final"))
 
@@ -117,21 +123,31 @@ _SORTS_OF_OPTION = (re.compile("warmup"), re.compile("min_|_min|final"))
 def check_foreign_keys(framework: str, sections: Sequence[Section], conversion: Conversion) -> None:
     """After a converter has run, report the keys of other trainers that it has passed over.
 
-    For a trainer, such a key is a fault. The other frameworks' configs name a scheduler's class,
-    which leaves no doubt about that scheduler. But a script may add to it, so they get a warning.
+    Such a key is a fault. It is only a warning if it may well mean something else here.
     """
-    own = TRAINER_KEYS.get(framework)
+    own = TRAINER_KEYS.get(framework)  # None if the framework's configs name a scheduler's class
     said = " ".join([*(fault.cause for fault in conversion.faults), *conversion.warnings])
     near = [section for section in sections if all(map(is_training_title, section.path))]
     for section in [*near, *conversion.sections_read] if own else near:
         for place, name, value in _foreign_keys(section, own or Keys(), conversion):
-            if re.search(rf"\b{name}=", said):
+            if own:
+                matters = _would_be_lost(name, value, own, conversion)
+                is_ambiguous = name in _EVERYDAY_NAMES and has_typical_keys(framework, sections)
+                is_said = re.search(rf"\b{name}=", said)
+            else:
+                matters = is_in_effect(value) and _is_unread_option(name, conversion)
+                is_ambiguous = _any_script_may_have(name)
+                is_said = re.search(rf"\b{name}\b", said) if is_ambiguous else None
+            if is_said or not matters:
                 continue
             foreign = f"{place}={brief(value)} is a setting of {' and '.join(_OWNERS[name])}"
-            if own and _would_be_lost(name, value, own, conversion):
+            if is_ambiguous:
+                conversion.warnings.append(
+                    f"{foreign}, and is not read here. If it does not change the rate, pass the"
+                    f" override {name}=None."
+                )
+            else:
                 conversion.faults.append(Fault(f"{foreign}, and would be lost.", advice=_ADVICE))
-            elif not own and is_in_effect(value) and _is_unmistakable(name, conversion):
-                conversion.warnings.append(f"{foreign}. What it does to the rate is missing here.")
 
 
 def _foreign_keys(
@@ -148,8 +164,8 @@ def _foreign_keys(
         is_overridden = not conversion.overrides.keys().isdisjoint([key, name])
         if not is_overridden and set(own).isdisjoint([*section.path, *titles, name]):
             for value in section.values_of(key):
-                # `lr_scheduler` is a setting of axolotl, but also the title of many a section.
-                if name != "lr_scheduler" or not is_section(value):
+                # These two are settings of trainers, but also the titles of many a section.
+                if name not in ("lr_scheduler", "decay") or not is_section(value):
                     yield section.place_of(key), name, value
 
 
@@ -160,16 +176,20 @@ def _would_be_lost(name: str, value: object, own: Keys, conversion: Conversion) 
         sorts = [sort for sort in _SORTS_OF_OPTION if sort.search(name)]
         is_zero = not isinstance(value, bool) and read_number(value) == 0
         return is_zero and any(sort.search(it) for sort in sorts for it in conversion.defaulted)
-    # Saved configs often hold one setting under two names. That is harmless if the two agree, or
-    # if the user has settled the matter with an override.
-    synonyms = TRAINER_KEYS[_OWNERS[name][0]].synonyms_in(own, name)
+    theirs = TRAINER_KEYS[_OWNERS[name][0]]
+    if name in theirs.length.split() and read_number(value) == -1:  # the usual "not set"
+        return False
+    # Saved configs often hold one setting under two names. That is harmless if the two agree, if
+    # this one is only a placeholder such as `auto`, or if an override settles the matter.
+    synonyms = theirs.synonyms_in(own, name)
     if not conversion.overrides.keys().isdisjoint(synonyms):
         return False
     return not any(
-        _comparable(given) == _comparable(value)
+        is_placeholder(value) or _comparable(given) == _comparable(value)
         for section in conversion.sections_read
         for synonym in synonyms
         for given in section.values_of(synonym)
+        if is_in_effect(given)
     )
 
 
@@ -179,11 +199,15 @@ def _comparable(value: object) -> object:
     return number if isinstance(number, int | float) else spelling_key(str(value).split(".")[-1])
 
 
-def _is_unmistakable(name: str, conversion: Conversion) -> bool:
-    """Whether an unread key can only be a trainer's option, and no variable of a script's own.
-
-    Any script may have a `decay` or a `min_lr`, and pass it on to its scheduler.
-    """
+def _is_unread_option(name: str, conversion: Conversion) -> bool:
+    """Whether a key beside a scheduler's class asks for more than that scheduler's arguments do."""
     is_option = name in TRAINER_KEYS[_OWNERS[name][0]].options.split()
-    is_common = name.count("_") < 2 or is_schedule_option(name)
-    return is_option and not is_common and name not in conversion.uses
+    return is_option and name not in conversion.uses
+
+
+def _any_script_may_have(name: str) -> bool:
+    """Whether a script may use this name for a variable of its own, as it may `min_lr`.
+
+    The script may just pass that variable on to its scheduler, and then nothing is lost.
+    """
+    return name.count("_") < 2 or is_schedule_option(name)

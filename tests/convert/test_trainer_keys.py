@@ -105,9 +105,21 @@ def test_a_length_in_other_units_never_gives_way_to_a_default(trainer, name):
 
 
 @pytest.mark.parametrize("framework", WITH_CLASSES)
-def test_a_trainers_option_beside_a_schedulers_class_is_a_warning(framework):
-    with pytest.warns(UserWarning, match="jagged_restart_steps=50 is a setting of axolotl"):
-        js.convert(framework, WITH_CLASSES[framework] | {"jagged_restart_steps": 50})
+def test_a_trainers_distinctive_key_beside_a_schedulers_class_is_refused(framework):
+    config = WITH_CLASSES[framework] | {"jagged_restart_steps": 50}
+    with pytest.raises(ValueError, match="jagged_restart_steps=50 is a setting of axolotl"):
+        js.convert(framework, config)
+    passed_over = js.convert(framework, config, jagged_restart_steps=None)
+    assert passed_over == js.convert(framework, WITH_CLASSES[framework])
+
+
+@pytest.mark.parametrize("framework", WITH_CLASSES)
+def test_no_option_beside_a_schedulers_class_is_dropped_in_silence(framework):
+    options = {name for keys in TRAINER_KEYS.values() for name in keys.options.split()}
+    own = {"decay"} if framework == "keras" else set()  # an argument of Keras's optimizers too
+    for name in sorted(options - own):
+        with pytest.raises((ValueError, UserWarning), match=rf"\b{name}\b"):
+            js.convert(framework, WITH_CLASSES[framework] | {name: 7})
 
 
 def test_axolotls_quadratic_warmup_as_transformers():
@@ -121,6 +133,7 @@ def test_keys_that_agree_or_are_off_or_elsewhere_pass():
     plain = SOUND["transformers"]
     harmless = {
         **{"lr": "1.0", "lr_scheduler": "COSINE", "train_iters": 4, "min_lr_ratio": 0},
+        **{"num_train_steps": -1, "optimizer": {"lr": "auto"}},
         **{"sched_on_updates": False, "ema": {"decay": 0.99}, "profiler.warmup": 2},
     }
     assert js.convert("transformers", plain | harmless) == js.convert("transformers", plain)
@@ -138,3 +151,18 @@ def test_keys_that_agree_or_are_off_or_elsewhere_pass():
 def test_a_zero_does_not_give_way_to_a_default_warmup_or_floor(trainer, config):
     with pytest.raises(ValueError, match="=0 is a setting of"):
         js.convert(trainer, config)
+
+
+@pytest.mark.parametrize(
+    "extra", [{"steps": 50}, {"decay": 0.99}, {"optimizer_kwargs": {"decay_rate": -0.8}}]
+)
+def test_an_everyday_name_in_a_trainers_whole_config_is_only_a_warning(extra):
+    whole = SOUND["transformers"] | {"per_device_train_batch_size": 8, "num_train_epochs": 3}
+    with pytest.warns(UserWarning, match="is not read here"):
+        schedule = js.convert("transformers", whole | extra)
+    assert schedule == js.WarmupCosine(peak_value=1, total_steps=4)
+
+
+def test_axolotls_saved_arguments_do_not_pass_for_a_cosine():
+    with pytest.raises(ValueError, match="alternate_lr_scheduler_type='rex'"):
+        js.convert("transformers", SOUND["transformers"] | {"alternate_lr_scheduler_type": "rex"})
