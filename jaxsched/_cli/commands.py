@@ -44,7 +44,7 @@ class StepCount(click.ParamType):
 
 
 # The arguments and options that several commands take.
-_source = click.argument("source", metavar="FILE|CLASS")
+_source = click.argument("source", metavar="FILE|CLASS|-")
 _settings = click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
 _key = click.option(
     "--key", metavar="A.B", help="Where the schedule is in a larger config: optimizer.schedule."
@@ -136,7 +136,7 @@ def _finding_lines(findings: Sequence[Finding], total_steps: int | None) -> list
 
 
 @click.command()
-@click.argument("words", nargs=-1, required=True, metavar="(FILE|CLASS [KEY=VALUE]...)...")
+@click.argument("words", nargs=-1, required=True, metavar="(FILE|CLASS|- [KEY=VALUE]...)...")
 @_key
 @click.option("-o", "--output", required=True, metavar="PICTURE", help="A .png, .svg or .pdf file.")
 @_total_steps

@@ -1,17 +1,26 @@
 """Schedules as they are typed on a command line: a source, and then settings.
 
 In `schedule.yaml peak_value=1e-3`, the source is the file, and `peak_value=1e-3` is a setting.
-A source may also be the name of a class.
+A source may also be the name of a class, or `-` for standard input.
 """
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
-from jaxsched._config.config_files import KeyPath, has_key, schedule_in, split_key, with_value
+from jaxsched._config.config_files import (
+    STANDARD_INPUT,
+    KeyPath,
+    has_key,
+    read_config,
+    schedule_in,
+    source_name,
+    split_key,
+    with_value,
+)
 from jaxsched._config.mapping import from_config, read_field
 from jaxsched._core import Child, Schedule, fields_of, find_fields, innermost, registry, split_name
-from jaxsched._files import AnyPath, Data, as_path, read_brackets, read_data, refuse_repeats
+from jaxsched._files import Data, as_path, read_brackets, refuse_repeats
 
 Settings: TypeAlias = dict[str, Data]
 
@@ -27,11 +36,11 @@ def read_schedule(source: str, settings: Sequence[str] = (), key: str | None = N
     if _is_setting(source):
         raise ValueError(f"{source!r} is a setting: put a file or a class name before it.")
     path = as_path(source)
-    if path.suffix or len(path.parts) != 1:
-        schedule, unused = _from_file(path, key, typed)
+    if source == STANDARD_INPUT or path.suffix or len(path.parts) != 1:
+        schedule, unused = _from_file(source, key, typed)
     else:
         schedule, unused = _from_class(source, typed)
-    found = find_fields(schedule, unused, source)
+    found = find_fields(schedule, unused, source_name(source))
     changes = {name: read_field(unused[name], found[name][0].field.kind, name) for name in unused}
     return schedule.replace(**changes)
 
@@ -74,13 +83,13 @@ def _from_class(name: str, settings: Settings) -> tuple[Schedule, Settings]:
     return from_config({"type": name, **own}), nested
 
 
-def _from_file(file: AnyPath, key: str | None, settings: Settings) -> tuple[Schedule, Settings]:
+def _from_file(file: str, key: str | None, settings: Settings) -> tuple[Schedule, Settings]:
     """Load a schedule with the settings written into its config. Also return those left over.
 
     As in Hydra, a setting changes the config before references are followed, so it also changes
     each `${...}` that refers to its key. A setting is left over if the file has no key for it.
     """
-    config, section = read_data(file, foreign=key is not None), split_key(key or "")
+    config, section = read_config(file, key), split_key(key or "")
 
     # A name is looked for in the section, and if it is dotted, then from the top of the config.
     candidates: dict[str, list[KeyPath]] = {}
@@ -93,7 +102,7 @@ def _from_file(file: AnyPath, key: str | None, settings: Settings) -> tuple[Sche
         return schedule, settings
 
     # Any other name may be short for a nested field. Only the schedule can tell where that is.
-    found = find_fields(schedule, settings, str(file))
+    found = find_fields(schedule, settings, source_name(file))
     candidates = {name: [section + found[name][0].path] for name in settings}
     config, settings = _set_existing_keys(config, settings, candidates)
     return schedule_in(config, file, key), settings

@@ -5,14 +5,19 @@ references ourselves. OmegaConf would also run resolvers such as `${oc.env:HOME}
 what references expand to, and refuses a whole file for a stray `${` in a key that we never read.
 """
 
+import functools
 import re
+import sys
+import tempfile
 import warnings
 from collections.abc import Mapping
-from typing import TypeAlias
+from pathlib import Path
+from typing import BinaryIO, TypeAlias
 
 from jaxsched._config.mapping import schedule_from_data, to_config
 from jaxsched._core import Schedule, brief, suggest
 from jaxsched._files import (
+    MAX_BYTES,
     Data,
     PathLike,
     Scalar,
@@ -21,6 +26,8 @@ from jaxsched._files import (
     read_data,
     write_data,
 )
+
+STANDARD_INPUT = "-"  # in place of a file's name
 
 # The keys that lead to a value in a config. The index of a list is text, as in ("groups", "0").
 KeyPath: TypeAlias = tuple[Scalar, ...]
@@ -31,23 +38,55 @@ _MAX_REFERENCES = 32  # on the way to one value; any more are taken for a cycle
 
 
 def save(schedule: Schedule, path: PathLike) -> None:
-    """Write a schedule as JSON or YAML, by extension. A failure leaves the old file whole.
+    """Write a schedule to a JSON or YAML file, which `load` reads back.
+
+    If the writing fails, an older file of that name stays as it was.
 
     Args:
-        schedule: one schedule, with no plain function in it.
-        path: ends in .json, .yaml or .yml.
+        schedule: one schedule, and not a batch. It must not hold a plain Python function, because
+            a file cannot store one.
+        path: a path, or a URL such as `gs://bucket/schedule.yaml`. Its extension picks the format:
+            .json, .yaml or .yml.
     """
     write_data(to_config(schedule), path)
 
 
 def load(path: PathLike, key: str | None = None) -> Schedule:
-    """Read a schedule from a JSON, YAML or TOML file, by extension. Nothing is imported or run.
+    """Read a schedule from a JSON, YAML or TOML file.
+
+    The file is only data: loading it never imports a module or runs code.
 
     Args:
-        path: ends in .json, .yaml, .yml or .toml.
-        key: where the schedule is in a larger config, such as "optimizer.schedule".
+        path: a path, or a URL such as `gs://bucket/schedule.yaml`. Its extension picks the format:
+            .json, .yaml, .yml or .toml. "-" reads JSON or YAML from standard input.
+        key: where the schedule is, if the file is a larger config: "optimizer.schedule". Its
+            fields may then refer to other keys of the file, as in `${trainer.steps}`.
     """
-    return schedule_in(read_data(path, foreign=key is not None), path, key)
+    return schedule_in(read_config(path, key), path, key)
+
+
+def read_config(path: PathLike, key: str | None) -> Data:
+    """The data of a file or of standard input. With a `key`, it may be any program's config."""
+    if path != STANDARD_INPUT:
+        return read_data(path, foreign=key is not None)
+    with tempfile.TemporaryDirectory() as folder:
+        copy = Path(folder, "input.yaml")  # YAML includes JSON
+        copy.write_bytes(_content_of(sys.stdin.buffer))
+        try:
+            return read_data(copy, foreign=key is not None)
+        except ValueError as error:
+            raise ValueError(str(error).replace(str(copy), source_name(path))) from None
+
+
+@functools.lru_cache(maxsize=1)
+def _content_of(pipe: BinaryIO) -> bytes:
+    """A pipe can be read only once, but `jaxsched plan -` needs it for each run of its grid."""
+    return pipe.read(MAX_BYTES + 1)
+
+
+def source_name(path: PathLike) -> str:
+    """What messages call the file."""
+    return "standard input" if path == STANDARD_INPUT else str(path)
 
 
 def schedule_in(config: Data, file: PathLike, key: str | None) -> Schedule:
@@ -55,7 +94,7 @@ def schedule_in(config: Data, file: PathLike, key: str | None) -> Schedule:
     try:
         return schedule_from_data(_section(config, key))
     except (TypeError, ValueError) as error:
-        place = f"{file}: {key}" if key else file
+        place = f"{source_name(file)}: {key}" if key else source_name(file)
         raise type(error)(f"{place}: {error}") from None
 
 

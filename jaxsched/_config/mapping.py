@@ -36,10 +36,13 @@ _HYDRA_KEYS = ("_target_", "_args_", "_partial_", "_convert_", "_recursive_")
 
 
 def to_config(schedule: Schedule) -> dict[str, Any]:
-    """A schedule as strict JSON data, with every field written out.
+    """A schedule as a plain dict, to log or to put into a config. `from_config` reads it back.
+
+    The key `type` names the class, and every field is written out, even one that has its default.
+    The dict holds only what JSON can store.
 
     Args:
-        schedule: one schedule, with no plain function in it.
+        schedule: one schedule, and not a batch. It must not hold a plain Python function.
 
     >>> js.to_config(js.Constant(0.1))
     {'type': 'Constant', 'value': 0.1}
@@ -57,11 +60,14 @@ def to_config(schedule: Schedule) -> dict[str, Any]:
 
 
 def from_config(mapping: Mapping[str, object] | Schedule) -> Schedule:
-    """The schedule that a config describes. Unknown keys are errors.
+    """Build a schedule from a dict that names its class and its fields.
+
+    A key that is not a field of the class is an error, so a typo cannot go unnoticed.
 
     Args:
-        mapping: `type` or Hydra's `_target_`, which names the class, and its fields. Numbers may be
-            text. It may be an OmegaConf node or a ConfigDict. A schedule is returned as it is.
+        mapping: a dict, an OmegaConf node or a ConfigDict. The key `type`, or Hydra's `_target_`,
+            names the class, and the other keys are its fields. A number may be written as text,
+            such as "3e-4". If you pass a schedule instead, you get it back unchanged.
 
     >>> js.from_config({"type": "warmup_constant", "peak_value": "3e-4"})
     WarmupConstant(peak_value=0.0003)

@@ -12,6 +12,7 @@ from jaxsched._files.disk import (
 )
 from jaxsched._files.formats import format_data, read_brackets, read_data, write_data
 from jaxsched._files.parsed import (
+    MAX_BYTES,
     Data,
     Scalar,
     Unreadable,
@@ -23,6 +24,7 @@ from jaxsched._files.parsed import (
 from jaxsched._files.scalars import is_null, read_flag, read_number, read_option
 
 __all__ = [
+    "MAX_BYTES",
     "AnyPath",
     "Data",
     "PathLike",

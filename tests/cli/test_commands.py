@@ -39,8 +39,10 @@ def _folder(tmp_path, monkeypatch):
     plt.close("all")
 
 
-def run(line):
-    return CliRunner().invoke(main, shlex.split(line), catch_exceptions=False)
+def run(line, piped=None):
+    first, _, rest = line.partition(" | jaxsched ")
+    result = CliRunner().invoke(main, shlex.split(first), piped, catch_exceptions=False)
+    return run(rest, result.stdout) if rest else result
 
 
 @pytest.mark.parametrize(("line", "shown"), EXAMPLES, ids=[line for line, _ in EXAMPLES])
@@ -215,3 +217,31 @@ def test_it_stays_on_the_cpu_and_fits_an_ascii_terminal():
     done = subprocess.run([*PROGRAM, "show", "schedule.yaml"], capture_output=True, env=environment)
     assert (done.returncode, done.stderr) == (0, b"")
     assert b"***" in done.stdout
+
+
+@pytest.mark.parametrize("form", ["json", "yaml"])
+@pytest.mark.parametrize(
+    "line", ["show {}", "check {} total_steps=900", "values {}", "plan {} peak_value=[1,2]"]
+)
+def test_a_pipe_gives_what_a_file_gives(line, form):
+    convert = f"convert transformers training_args.json max_steps=1000 --format {form}"
+    Path(f"saved.{form}").write_text(run(convert).stdout)
+    piped = run(f"{convert} | jaxsched {line.format('-')}")
+    assert (piped.exit_code, piped.stdout) == (0, run(line.format(f"saved.{form}")).stdout)
+
+
+def test_plot_and_load_read_a_pipe():
+    config = "rates: {main: {type: Constant, value: 1e-3}}"
+    assert run("plot - --key rates.main -o piped.svg", config).exit_code == 0
+    assert Path("piped.svg").exists()
+    with CliRunner().isolation(config):
+        assert js.load("-", key="rates.main") == js.Constant(1e-3)
+
+
+@pytest.mark.parametrize(
+    ("piped", "cause"), [("", "empty"), ("{", "not valid"), ("Constant(1)", "is a mapping")]
+)
+def test_a_pipe_without_a_config_is_a_mistake(piped, cause):
+    result = run("check -", piped)
+    assert result.exit_code == 2
+    assert re.match(f"Error: standard input: .*{cause}", result.stderr)
