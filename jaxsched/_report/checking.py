@@ -4,7 +4,7 @@ The checks themselves are in `value_checks`, `length_checks` and `log_checks`.
 """
 
 import dataclasses
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import get_args
 
 import numpy as np
@@ -23,7 +23,7 @@ from jaxsched._report.length_checks import (
     short_cycles,
 )
 from jaxsched._report.log_checks import log_mismatch
-from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
+from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps, schedules_in
 from jaxsched._report.run_checks import check_run, is_optimizer_state
 from jaxsched._report.segments import find_segments
 from jaxsched._report.survey import Survey
@@ -38,29 +38,32 @@ def check(
     log: Log | PathLike | None = None,
     accept: FindingKind | Iterable[FindingKind] = (),
 ) -> list[Finding]:
-    """The likely mistakes in a run of `total_steps`, each with `.kind`, `.steps` and `.message`.
+    """Look for likely mistakes in a schedule, and return a `Finding` for each.
 
-    It reports:
+    A sound schedule gives an empty list. `check` reports:
 
     - a run that ends before the peak, or before the end of the decay;
     - a warmup that fills the run, a decay that ends at its peak, and a cosine that climbs back;
-    - a run that spends many of its steps at zero or at a floor;
+    - a run that spends many of its steps at zero, or at its lowest value;
     - a ratio given as a rate, such as `end_value=0.1` beside `peak_value=3e-4`;
     - a number of epochs given as a number of steps;
     - a jump that looks unintended, and a value that is negative or not finite.
 
-    If a value is negative, not finite or far above the peak, `check` reports that and skips the
-    checks on length. Fix the value, and check again.
+    If a value is negative, not finite or far above the peak, `check` reports that and does not
+    compare the schedule with the run's length. Fix the value, and check again.
 
     Args:
-        schedule: a schedule, a function of the step, or a batch, of which every item is checked.
-            Or the state of `scheduled`, whose run is checked from its last change of schedule on.
-        total_steps: the length of the run. By default it is the length that the schedule states,
-            in a `total_steps` field or a `Cooldown`, even inside a combinator such as `2 * cosine`.
-            If there is none, the checks on length are skipped.
-        log: the log of a run, from `read_log` or as a path. Its rates must be the schedule's.
-            If they are not, the finding names each usual cause that explains all of them.
-        accept: the kinds of finding that are intended. They are left out of the result.
+        schedule: a schedule, a function of the step, or a batch, of which every schedule is
+            checked. It may be a dict as `grid` takes or returns it, whose plain values are passed
+            over. It may also be the state of an optimizer from `scheduled`. That run is checked
+            from the step at which its schedule last changed.
+        total_steps: the number of steps that your loop runs. By default it is the schedule's
+            `total_steps` or the end of its `Cooldown`, even inside a combination such as
+            `2 * cosine`. If the schedule has neither, its length is not checked.
+        log: the log of a run, as a path or from `read_log`. If its rates are not the schedule's,
+            the finding names each usual cause that explains all of them. If a dict or an optimizer
+            holds several schedules, the log has to match only one.
+        accept: the kinds of finding that you intend, such as "over-early". They are left out.
 
     >>> schedule = js.WarmupCosine(peak_value=3e-4, warmup_steps=100, total_steps=900)
     >>> js.check(schedule, total_steps=900)
@@ -76,7 +79,32 @@ def check(
     if is_optimizer_state(schedule):
         found = check_run(schedule, log, lambda one: _check_one(one, total_steps, None, accepted))
         return _without(accepted, found)
-    schedule = as_concrete_schedule(schedule, "check")
+    if isinstance(schedule, Mapping):
+        return _check_named(schedules_in(schedule, "check"), total_steps, log, accepted)
+    return _check_each(as_concrete_schedule(schedule, "check"), total_steps, log, accepted)
+
+
+def _check_named(
+    named: Mapping[str, Schedule], total_steps: int | None, log: Log | None, accepted: list[str]
+) -> list[Finding]:
+    """The findings of a dict's schedules. If there are several, each message names its own."""
+    found = {name: _check_each(one, total_steps, log, accepted) for name, one in named.items()}
+    if len(named) == 1:
+        return found.popitem()[1]
+    # A log holds one rate. If that is the learning rate's, the weight decay is not at fault.
+    mismatched = [name for name in named if any(it.kind == "log" for it in found[name])]
+    return [
+        dataclasses.replace(finding, message=f"In {name!r}: {finding.message}")
+        for name, findings in found.items()
+        for finding in findings
+        if finding.kind != "log" or len(mismatched) == len(named)
+    ]
+
+
+def _check_each(
+    schedule: Schedule, total_steps: int | None, log: Log | None, accepted: list[str]
+) -> list[Finding]:
+    """The findings of a schedule, or of each schedule in a batch."""
     if not batch_size(schedule):
         return _check_one(schedule, total_steps, log, accepted)
     return [

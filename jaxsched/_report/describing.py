@@ -1,6 +1,7 @@
 """`describe`: a run as a table of its phases, a summary, and a chart for the terminal."""
 
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterator, Mapping
 from typing import Self
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from jaxsched._core import ScheduleLike, batch_size
 from jaxsched._report import wording
 from jaxsched._report.extent import Extent
-from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
-from jaxsched._report.segments import find_segments
+from jaxsched._report.length_checks import has_a_warmup
+from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps, schedules_in
+from jaxsched._report.segments import Segment, find_segments
 from jaxsched._report.survey import Survey, range_including_zero
 from jaxsched._report.value_checks import above_the_peak
 
@@ -28,7 +30,13 @@ class Description(str):
 
     @classmethod
     def of(cls, survey: Survey, extent: Extent) -> Self:
-        text = cls("\n".join([*_table_of_phases(survey), "", *_summary(survey, extent)]))
+        segments = find_segments(survey)
+        digits = _digits_needed(segments)
+        table, summary = (
+            _table_of_phases(survey, segments, digits),
+            _summary(survey, extent, digits),
+        )
+        text = cls("\n".join([*table, "", *summary]))
         text._survey = survey
         return text
 
@@ -49,28 +57,40 @@ class Description(str):
         return str, (str(self),)
 
 
-def describe(schedule: ScheduleLike, total_steps: float | None = None) -> Description:
-    """A table of the phases in a run of `total_steps`, with the peak and the summed rate.
+def describe(
+    schedule: ScheduleLike | Mapping[str, object], total_steps: float | None = None
+) -> Description:
+    """A table of a schedule's phases, with its peak and the sum of its rates over the run.
 
-    The result is a `str` with `.total_steps`, and `.chart(width=72, plain=False)` draws it in
-    characters. A row excludes its last step. Its `to` is the value at which the curve arrives, or
-    the last value before a jump. All cycles after the first are one row.
+    The row "0 to 100" covers the steps 0 to 99. Its `to` is the value at which the curve arrives at
+    step 100 or, if the value jumps there, the last one before the jump. All cycles after the first
+    share one row.
 
-    In your own classes and functions, the phases are found from the counts, the children and the
-    values. A phase then begins at the first step where float32 shows the change.
+    A rise at the start is called a warmup if the schedule declares one, as with `warmup_steps`, or
+    if it at least doubles the value. Any other is called a rise.
 
-    Without `total_steps`, the run has the schedule's own length. That is its `total_steps` field,
-    or where a `Cooldown`, `Phases` or a falling `Ramp` ends. A combinator passes it on, and a
-    `Join` ends where its last part does. If the schedule has no length, the table reaches:
+    Your own classes and functions do not declare their phases, so those are worked out from their
+    fields and values. A phase then begins at the first step where float32 shows the change.
 
-    - to the end of the last decay;
-    - twice as far as the last rise, or a third past the last jump;
-    - over nine tenths of the fall and over four periods, if the schedule never ends;
-    - over 1,000 steps, if the value never changes.
+    Without `total_steps`, the table covers the schedule's own length, such as its `total_steps`
+    field. Constants, stairs, cycles, endless decays and plain functions have none. The table then
+    covers:
+
+    - the steps up to the end of the last decay;
+    - twice the steps up to the end of the last rise, or a third more than those up to the last
+      jump;
+    - nine tenths of the fall and at least four cycles, if the value never stops changing;
+    - 1,000 steps, if the value never changes.
 
     Args:
-        schedule: a schedule, or a function of the step.
+        schedule: a schedule, a function of the step, or a dict that holds one schedule beside plain
+            values, such as a run of a `grid`.
         total_steps: the length of the run.
+
+    Returns:
+        A `str` with two extras. `.total_steps` is the length that it covers.
+        `.chart(width=72, plain=False)` draws the curve in braille characters, or with `plain=True`
+        in ASCII.
 
     >>> js.describe(js.WarmupCosine(peak_value=3e-4, warmup_steps=100, total_steps=1000))
     steps         phase   curve   from    to
@@ -81,6 +101,11 @@ def describe(schedule: ScheduleLike, total_steps: float | None = None) -> Descri
     Summed rate over 1,000 steps: 0.15.
     From step 1,000 on, the value is 0.
     """
+    if isinstance(schedule, Mapping):
+        named = schedules_in(schedule, "describe")
+        if len(named) > 1:
+            raise ValueError(f"describe: the dict holds {' and '.join(named)}. Pass one of them.")
+        (schedule,) = named.values()
     schedule = as_concrete_schedule(schedule, "describe")
     if size := batch_size(schedule):
         raise ValueError(
@@ -91,17 +116,34 @@ def describe(schedule: ScheduleLike, total_steps: float | None = None) -> Descri
     return Description.of(Survey.of(schedule, total_steps or extent.shown_steps), extent)
 
 
-def _table_of_phases(survey: Survey) -> list[str]:
-    """The lines of the table: a header and a row for each segment, in aligned columns."""
-    segments = find_segments(survey)
+def _digits_needed(segments: list[Segment]) -> int:
+    """Enough digits to show the change within each row, and from each row's start to the next."""
+    pairs = [(segment.start_value, segment.end_value) for segment in segments]
+    pairs += itertools.pairwise(segment.start_value for segment in segments)
+    return max(itertools.starmap(wording.digits_to_tell_apart, pairs))
+
+
+def _phase_names(survey: Survey, segments: list[Segment]) -> Iterator[str]:
+    """Each segment's trend, or "warmup" for a rise that is one."""
     too_high_from = [finding.steps[0] for finding in above_the_peak(survey, segments)]
-    rows, in_warmup = [["steps", "phase", "curve", "from", "to"]], True
+    first_rise = next((segment for segment in segments if segment.trend == "rise"), None)
+    may_be_warmup = True
     for segment in segments:
-        # A rise is a warmup until the value first falls, or climbs far above the intended peak.
+        # No warmup comes after a fall, or climbs far above the intended peak.
         climbs_too_high = any(0 < step < segment.stop for step in too_high_from)
-        in_warmup &= segment.trend in ("rise", "hold") and not climbs_too_high
-        phase = "warmup" if in_warmup and segment.trend == "rise" else segment.trend
-        values = map(wording.rate, (segment.start_value, segment.end_value))
+        may_be_warmup &= segment.trend in ("rise", "hold") and not climbs_too_high
+        # A warmup starts low. A momentum that goes from 0.85 to 0.95 merely rises.
+        starts_low = 0 <= segment.start_value <= segment.end_value / 2
+        is_declared = segment is first_rise and has_a_warmup(survey.schedule)
+        is_warmup = may_be_warmup and segment.trend == "rise" and (starts_low or is_declared)
+        yield "warmup" if is_warmup else segment.trend
+
+
+def _table_of_phases(survey: Survey, segments: list[Segment], digits: int) -> list[str]:
+    """The lines of the table: a header and a row for each segment, in aligned columns."""
+    rows = [["steps", "phase", "curve", "from", "to"]]
+    for segment, phase in zip(segments, _phase_names(survey, segments), strict=True):
+        values = (wording.rate(value, digits) for value in (segment.start_value, segment.end_value))
         rows.append([f"{segment.start:,} to {segment.stop:,}", phase, segment.curve, *values])
     if len(segments) > _MOST_TABLE_ROWS:
         half = _MOST_TABLE_ROWS // 2
@@ -110,10 +152,10 @@ def _table_of_phases(survey: Survey) -> list[str]:
     return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
-def _summary(survey: Survey, extent: Extent) -> Iterator[str]:
+def _summary(survey: Survey, extent: Extent, digits: int) -> Iterator[str]:
     """The lines below the table."""
     peak_step, peak = survey.highest()
-    yield f"Peak: {wording.rate(peak)} at step {peak_step:,}."
+    yield f"Peak: {wording.rate(peak, digits)} at step {peak_step:,}."
     summed = survey.sum_over_run(survey.values)
     is_exact = len(survey.steps) == survey.total_steps
     amount = wording.rate(summed) if is_exact else f"about {summed:.3g}"
@@ -121,7 +163,7 @@ def _summary(survey: Survey, extent: Extent) -> Iterator[str]:
     if (end := extent.constant_from) is None:
         yield "The schedule has no set end."
     else:
-        yield f"From step {end:,} on, the value is {wording.rate(survey.at(end))}."
+        yield f"From step {end:,} on, the value is {wording.rate(survey.at(end), digits)}."
 
 
 def _chart(survey: Survey, width: int, *, plain: bool) -> str:

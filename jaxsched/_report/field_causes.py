@@ -5,6 +5,7 @@ and a schedule with other numbers needs no new compilation, so each try is cheap
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterator
 
@@ -192,6 +193,7 @@ def _setting(number: _Number, value: float, fits: Callable[[float], bool], is_ex
 def _best_value(number: _Number, logged: LoggedRates) -> float:
     """The value with the least error. A wide grid is narrowed around its best point."""
 
+    @functools.cache  # each grid has several points in common with the one before
     def error(value: float) -> float:
         changed = number.set_to(value)
         return float(logged.summed_error(changed)) if changed else math.inf

@@ -18,7 +18,7 @@ from jaxsched._report.survey import (
     first_step_where,
     values_at,
 )
-from jaxsched._report.wording import percentage, rate, span, steps
+from jaxsched._report.wording import digits_to_tell_apart, percentage, rate, span, steps
 
 # How much a run that ends too early may miss without a finding.
 _MOST_OF_THE_PEAK_MISSED = 0.01
@@ -76,11 +76,12 @@ def ends_early(survey: Survey, extent: Extent, segments: list[Segment]) -> Itera
     misses_the_steps = low_step - total > _MOST_OF_THE_STEPS_MISSED * low_step
     hint = _warmup_hint(segments, low_step - total, "added to")
     if misses_the_fall or misses_the_steps or hint:
+        digits = digits_to_tell_apart(last, low)
         yield Finding(
             (total, low_step),
-            f"The run ends at step {total:,} with the value {rate(last)}, but the decay reaches"
-            f" {rate(low)} only at step {low_step:,}. Make the decay end at step {total:,}, and"
-            f" check that both count the same unit.{hint}",
+            f"The run ends at step {total:,} with the value {rate(last, digits)}, but the decay"
+            f" reaches {rate(low, digits)} only at step {low_step:,}. Make the decay end at step"
+            f" {total:,}, and check that both count the same unit.{hint}",
             "cut-short",
         )
 
@@ -117,7 +118,7 @@ def all_warmup(survey: Survey, extent: Extent, segments: list[Segment]) -> Itera
     if rise is None or rise.stop <= _MOST_IN_THE_WARMUP * survey.total_steps:
         return
     comes_down = extent.final_value is not None and extent.final_value < rise.end_value
-    if comes_down or _has_a_warmup(survey.schedule):
+    if comes_down or has_a_warmup(survey.schedule):
         fraction = rise.stop / survey.total_steps
         share = "all" if fraction == 1 else percentage(fraction)
         yield Finding(
@@ -128,7 +129,8 @@ def all_warmup(survey: Survey, extent: Extent, segments: list[Segment]) -> Itera
         )
 
 
-def _has_a_warmup(schedule: Schedule) -> bool:
+def has_a_warmup(schedule: Schedule) -> bool:
+    """Whether the schedule itself calls a part of it a warmup."""
     return any(
         place.field.name == ("steps" if isinstance(place.owner, Warmup) else "warmup_steps")
         and place.value

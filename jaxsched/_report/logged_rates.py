@@ -114,13 +114,13 @@ class LoggedRates:
 
         The logger's step may be shifted, and so may the schedule's step, which `step_map` returns.
         """
-        for logged_shift, called_shift in itertools.product(SHIFTS, SHIFTS):
-            if abs(logged_shift + called_shift) > 1:
-                continue
-            values = values_at(schedule, step_map(self.steps + logged_shift) + called_shift)
-            if np.all(np.abs(factor * values - self.rates) <= self.precision):
-                return True
-        return False
+        shifted_steps = [
+            step_map(self.steps + logged_shift) + called_shift
+            for logged_shift, called_shift in itertools.product(SHIFTS, SHIFTS)
+            if abs(logged_shift + called_shift) <= 1
+        ]
+        errors = np.abs(factor * values_at(schedule, shifted_steps) - self.rates)
+        return bool(np.all(errors <= self.precision, axis=1).any())
 
     def fits_closely(
         self,

@@ -13,7 +13,7 @@ from jaxsched._core import PyTree, Schedule, ScheduleLike, batch_size
 from jaxsched._report.extent import Extent
 from jaxsched._report.figures import add_legend, axes_for, colours_for, literal
 from jaxsched._report.plan_plots import plot_plan
-from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps
+from jaxsched._report.report_arguments import as_concrete_schedule, as_total_steps, schedules_in
 from jaxsched._report.result_plots import plot_results
 from jaxsched._report.survey import Survey
 from jaxsched._report.wording import labelled_runs
@@ -24,7 +24,7 @@ if TYPE_CHECKING:
 _COLUMNS = 1024  # the horizontal resolution of a line
 
 # The keys of a dict become labels through `str`, so they may be of any type.
-Plottable: TypeAlias = ScheduleLike | Sequence[ScheduleLike] | Mapping[Any, ScheduleLike]
+Plottable: TypeAlias = ScheduleLike | Sequence[ScheduleLike] | Mapping[Any, object]
 
 
 @overload
@@ -68,24 +68,27 @@ def plot(
     log: bool = False,
     ax: Axes | Sequence[Axes] | np.ndarray | None = None,
 ) -> Axes | np.ndarray:
-    """Draw schedules, or the results of a sweep, with matplotlib. Returns the axes.
+    """Draw schedules, or the results of a sweep, with matplotlib, and return the axes.
 
-    The steps on both sides of every boundary are drawn, so jumps and corners stay sharp. The
-    legend has at most 16 entries.
+    Each schedule is one line, whose jumps and corners are drawn at their exact steps. The legend
+    has at most 16 entries.
 
-    Results of one number for each run are drawn against the numeric field with the most values,
-    with a line for each setting of the other fields. A red cross marks a result that is not finite.
+    With `results`, it draws how the runs of a sweep did. A curve for each run, such as its loss, is
+    drawn as a line. A number for each run is drawn against the numeric field that has the most
+    values, with one line for each combination of the other fields. A red cross marks a result that
+    is NaN or infinite.
 
     Args:
-        schedules: one, several (one by one, in a list, or in a dict of names), or a batch, whose
-            lines are labelled by the fields that vary. Or a `plan`, which is drawn as a tree.
-        total_steps: the length to draw. By default it is the one that `describe` shows, and for
-            several schedules the longest of those.
-        results: what `sweep` or `study` returned for the batch, to draw instead of the schedules:
-            a number or a curve for each run. A dict of several results gives an array of axes, in
-            the sorted order of its keys.
+        schedules: what to draw. Pass schedules one by one, in a list, or in a dict, whose keys
+            label the lines. A dict's plain values, such as a seed, are left out. The lines of a
+            batch are labelled with the fields that vary. What `plan` returns is drawn as a tree.
+        total_steps: how many steps to draw. By default it is as many as `describe` shows, and for
+            several schedules the most of those.
+        results: what `sweep` or `study` returned for the batch. If it holds several measurements,
+            each gets its own axes, and you get an array of those in the sorted order of the names.
         log: whether the vertical axis is logarithmic.
-        ax: the matplotlib axes to draw in, or a list with one for each result; by default new ones.
+        ax: the matplotlib axes to draw in, or a list with one for each measurement. By default,
+            `plot` makes a new figure.
 
     >>> batch = js.grid(js.WarmupCosine(peak_value=1, total_steps=100), warmup_steps=[0, 20])
     >>> [line.get_label() for line in js.plot(batch).lines]
@@ -151,8 +154,7 @@ def _named_schedules(arguments: Sequence[object]) -> Iterator[tuple[str | None, 
     """Each schedule or batch in the arguments, with its dict key or function name if it has one."""
     for argument in arguments:
         if isinstance(argument, Mapping):
-            for key, item in argument.items():
-                yield str(key), as_concrete_schedule(item, "plot")
+            yield from schedules_in(argument, "plot").items()
             continue
         for item in argument if isinstance(argument, list | tuple) else [argument]:
             name = None if isinstance(item, Schedule) else getattr(item, "__name__", "function")

@@ -1,10 +1,13 @@
 """Validating the two arguments that every report takes: the schedule and `total_steps`."""
 
 import math
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 
-from jaxsched._core import Schedule, as_schedule, brief, is_real, is_traced, unmixed
+from jaxsched._batches import stack, unstack
+from jaxsched._core import Schedule, as_schedule, batch_size, brief, is_real, is_traced, unmixed
 from jaxsched._report.survey import LONGEST_RUN
 
 
@@ -14,6 +17,36 @@ def as_concrete_schedule(given: object, caller: str) -> Schedule:
     if is_traced(schedule):
         raise TypeError(f"{caller}: the schedule is traced. Call {caller} outside jit and vmap.")
     return unmixed(schedule)
+
+
+def schedules_in(run: Mapping[Any, object], caller: str) -> dict[str, Schedule]:
+    """The schedules by name in a dict such as `{"schedule": cosine, "seed": 0}`, as `grid` takes.
+
+    A grid over seeds repeats each schedule. Only one of each is kept, so none is reported twice.
+    """
+    found = {name: as_concrete_schedule(entry, caller) for name, entry in _callables(run, "")}
+    if not found:
+        raise TypeError(
+            f"{caller}: the dict {brief(run)} holds no schedule. If it is a schedule's config, pass"
+            " jaxsched.from_config(config)."
+        )
+    return {name: _without_repeats(schedule) for name, schedule in found.items()}
+
+
+def _callables(part: object, name: str) -> Iterator[tuple[str, object]]:
+    """Each schedule or function at any depth, with a name such as `rates.head`."""
+    if callable(part):
+        yield name, part
+    elif isinstance(part, Mapping | tuple | list):
+        for key, entry in part.items() if isinstance(part, Mapping) else enumerate(part):
+            yield from _callables(entry, f"{name}.{key}" if name else str(key))
+
+
+def _without_repeats(schedule: Schedule) -> Schedule:
+    if not batch_size(schedule):
+        return schedule
+    distinct = list(dict.fromkeys(unstack(schedule)))
+    return stack(distinct) if len(distinct) > 1 else distinct[0]
 
 
 def as_total_steps(given: object, caller: str) -> int | None:

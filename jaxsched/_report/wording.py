@@ -7,9 +7,23 @@ from jaxsched._core import Schedule, brief
 
 Settings = Mapping[str, object]  # the fields of one run by name. "type" is the name of its class.
 
+_USUAL_DIGITS = 4
+_FLOAT32_DIGITS = 7
 
-def rate(value: float) -> str:
-    return f"{value + 0.0:.4g}"  # adding 0.0 turns -0 into 0
+
+def rate(value: float, digits: int = _USUAL_DIGITS) -> str:
+    """A value with so many significant digits, or with all that it has if it is just below 1.
+
+    For a momentum or an EMA's decay the distance from 1 matters, so 0.99999 must not read as 1.
+    """
+    digits = _FLOAT32_DIGITS if 0.999 < value < 1 else digits
+    return f"{value + 0.0:.{digits}g}"  # adding 0.0 turns -0 into 0
+
+
+def digits_to_tell_apart(first: float, second: float) -> int:
+    """The digits with which two values read differently, unless they differ only by rounding."""
+    enough = range(_USUAL_DIGITS, _FLOAT32_DIGITS)
+    return next((n for n in enough if rate(first, n) != rate(second, n)), _USUAL_DIGITS)
 
 
 def percentage(fraction: float) -> str:

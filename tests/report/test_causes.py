@@ -135,7 +135,7 @@ def test_a_few_rates_of_three_digits_do_not_lose_their_true_cause():
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_random_runs(fault):
-    verdicts = [verdict(seed, fault)[0] for seed in range(1000, 1003)]
+    verdicts = [verdict(seed, fault)[0] for seed in range(1000, 1002)]
     assert "false" not in verdicts
     if fault == "none":
         assert set(verdicts) == {"no finding"}

@@ -173,3 +173,24 @@ def test_bad_arguments(report):
 def test_a_batch_is_refused():
     with pytest.raises(ValueError, match=r"batch of 2.*unstack"):
         js.describe(js.stack([COSINE, FALL]))
+
+
+def test_an_ema_decay_is_no_warmup_and_is_not_rounded_to_one():
+    lines = js.describe(js.Ramp(init_value=0.9999, end_value=0.99999, steps=100)).splitlines()
+    assert lines[1].split()[3:] == ["rise", "linear", "0.9999", "0.99999"]
+    assert "Peak: 0.99999 at step 100." in lines
+    assert "0.999999" in js.describe(js.Constant(0.999999))
+
+
+@pytest.mark.parametrize(
+    ("schedule", "row"),
+    [
+        (js.Ramp(init_value=0.85, end_value=0.95, steps=10), "rise linear 0.85 0.95"),
+        (js.Ramp(init_value=0.3, end_value=0.30002, steps=10), "rise linear 0.3 0.30002"),
+        (js.Ramp(init_value=-1, end_value=0, steps=10), "rise linear -1 0"),
+        (js.Ramp(init_value=0.5, end_value=1, steps=10), "warmup linear 0.5 1"),
+        (js.WarmupConstant(init_value=0.8, peak_value=1, warmup_steps=10), "warmup linear 0.8 1"),
+    ],
+)
+def test_which_rise_is_a_warmup(schedule, row):
+    assert js.describe(schedule).splitlines()[1].split()[3:] == row.split()
