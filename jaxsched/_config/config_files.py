@@ -8,10 +8,8 @@ what references expand to, and refuses a whole file for a stray `${` in a key th
 import functools
 import re
 import sys
-import tempfile
 import warnings
 from collections.abc import Mapping
-from pathlib import Path
 from typing import BinaryIO, TypeAlias
 
 from jaxsched._config.mapping import schedule_from_data, to_config
@@ -23,6 +21,7 @@ from jaxsched._files import (
     Scalar,
     Unreadable,
     check_size,
+    parse_data,
     read_data,
     write_data,
 )
@@ -69,13 +68,8 @@ def read_config(path: PathLike, key: str | None) -> Data:
     """The data of a file or of standard input. With a `key`, it may be any program's config."""
     if path != STANDARD_INPUT:
         return read_data(path, foreign=key is not None)
-    with tempfile.TemporaryDirectory() as folder:
-        copy = Path(folder, "input.yaml")  # YAML includes JSON
-        copy.write_bytes(_content_of(sys.stdin.buffer))
-        try:
-            return read_data(copy, foreign=key is not None)
-        except ValueError as error:
-            raise ValueError(str(error).replace(str(copy), source_name(path))) from None
+    content = _content_of(sys.stdin.buffer)
+    return parse_data(content, ".yaml", source_name(path), foreign=key is not None)  # or JSON
 
 
 @functools.lru_cache(maxsize=1)

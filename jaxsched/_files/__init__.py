@@ -10,7 +10,7 @@ from jaxsched._files.disk import (
     remove_drafts,
     write_whole,
 )
-from jaxsched._files.formats import format_data, read_brackets, read_data, write_data
+from jaxsched._files.formats import format_data, parse_data, read_brackets, read_data, write_data
 from jaxsched._files.parsed import (
     MAX_BYTES,
     Data,
@@ -38,6 +38,7 @@ __all__ = [
     "is_null",
     "is_path",
     "open_text",
+    "parse_data",
     "path_text",
     "read_brackets",
     "read_data",

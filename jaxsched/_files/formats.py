@@ -50,10 +50,15 @@ def read_data(path: PathLike, *, foreign: bool = False) -> Data:
     If the file is `foreign`, it may also be protobuf text, and may hold `Unreadable` values.
     """
     file = as_path(path)
+    with file.open("rb") as stream:
+        content = stream.read(MAX_BYTES + 1)
+    return parse_data(content, file.suffix, str(path), foreign=foreign)
+
+
+def parse_data(content: bytes, extension: str, source: str, *, foreign: bool = False) -> Data:
+    """Like `read_data`, for bytes that have been read already. Errors name `source`."""
     try:
-        parse = _by_extension(file.suffix, _FOREIGN_PARSERS if foreign else _PARSERS)
-        with file.open("rb") as stream:
-            content = stream.read(MAX_BYTES + 1)
+        parse = _by_extension(extension, _FOREIGN_PARSERS if foreign else _PARSERS)
         check_size(size=len(content))
         data = parse(content) if content.strip(_BLANK_BYTES) else None
         if data is None:
@@ -61,14 +66,14 @@ def read_data(path: PathLike, *, foreign: bool = False) -> Data:
         check_data(data)
     except RecursionError:
         raise ValueError(
-            f"{path}: it is nested deeper than the limit of {MAX_DEPTH} levels."
+            f"{source}: it is nested deeper than the limit of {MAX_DEPTH} levels."
         ) from None
     except UnicodeDecodeError as error:
-        raise ValueError(f"{path}: {error}. Save the file as UTF-8.") from None
+        raise ValueError(f"{source}: {error}. Save the file as UTF-8.") from None
     except (json.JSONDecodeError, tomllib.TOMLDecodeError, yaml.YAMLError) as error:
-        raise ValueError(f"{path}: it is not valid {file.suffix[1:].upper()}: {error}") from None
+        raise ValueError(f"{source}: it is not valid {extension[1:].upper()}: {error}") from None
     except ValueError as error:
-        raise ValueError(f"{path}: {error}") from None
+        raise ValueError(f"{source}: {error}") from None
     return data
 
 
