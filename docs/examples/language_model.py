@@ -17,7 +17,8 @@ from tqdm import tqdm
 import jaxsched as js
 
 BATCH_SIZE, LENGTH, CONTEXT = 16, 64, 8
-MICRO_BATCHES = round(js.Ramp(init_value=1, end_value=2, steps=20))  # by update: the batch grows
+# The number of micro-batches in each update. It grows from 1 to 2, which doubles the batch.
+MICRO_BATCHES = round(js.Ramp(init_value=1, end_value=2, steps=20))
 UPDATES_PER_CHECKPOINT = 50
 
 

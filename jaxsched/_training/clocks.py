@@ -81,6 +81,10 @@ class Tokens(NamedTuple):
             high = count >> 32 if count.dtype.itemsize == 8 else jnp.zeros_like(count)
         return Tokens(low.astype(jnp.uint32), high.astype(jnp.uint32))
 
+    @property
+    def is_zero(self) -> Array:
+        return (self.low | self.high) == 0
+
     def plus(self, other: "Tokens") -> "Tokens":
         low = jnp.add(self.low, other.low)
         return Tokens(low, self.high + other.high + (low < self.low).astype(jnp.uint32))
@@ -211,7 +215,7 @@ class Clock(NamedTuple):
         xp = numpy_for((condition, self))
         clock = self._replace(steps_at_change=xp.where(condition, self.steps, self.steps_at_change))
         if not is_traced(self.kind) and self.kind == BY_STEPS:
-            return clock  # its tokens play no part, and the update is quicker without them
+            return clock  # a step clock never reads `tokens_at_change`, so save the work
         return clock._replace(
             tokens_at_change=_select_tokens(condition, self.tokens, self.tokens_at_change)
         )

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 import jax
 import numpy as np
 
-from jaxsched._core import Array, Schedule, call_schedule, holds_function, is_traced, numpy_for
+from jaxsched._core import Array, Schedule, call_schedule, holds_function, numpy_for
 from jaxsched._training.clocks import BY_TOKENS
 
 UNKNOWN: Array = np.zeros((), np.uint32)
@@ -25,7 +25,7 @@ _TOLERANCE = round(1e-4 * _UNITS)
 def fingerprint(schedules: Mapping[str, Schedule], clock_kind: int) -> Array:
     """One number for all of these schedules that hold a plain function.
 
-    It is `UNKNOWN` if none does, or if their values are traced.
+    It is `UNKNOWN` if none does, or if their values are traced or cannot be computed.
     """
     doublings = _DOUBLINGS_OF_TOKENS if clock_kind == BY_TOKENS else _DOUBLINGS_OF_STEPS
     probes = np.unique(np.geomspace(0.5, 2.0**doublings, doublings * _PROBES_PER_DOUBLING) // 1)
@@ -33,12 +33,17 @@ def fingerprint(schedules: Mapping[str, Schedule], clock_kind: int) -> Array:
     for name, schedule in schedules.items():
         if not holds_function(schedule):
             continue
-        with jax.ensure_compile_time_eval():
-            values = call_schedule(schedule, probes)
-        if is_traced(values):
+        try:
+            # Always in float32: at large steps, a cyclic function has other values in float64.
+            with jax.ensure_compile_time_eval(), jax.enable_x64(False):
+                values = np.asarray(call_schedule(schedule, probes), np.float64)
+        except Exception:
+            # A good function can fail here: it may close over a tracer, look up a table that ends
+            # with the run, or be called inside `shard_map`. It then goes uncompared.
             return UNKNOWN
-        size = np.abs(np.nan_to_num(np.asarray(values, np.float64), posinf=0, neginf=0)).sum()
-        # The weight tells which argument has which function. The offset keeps the result off 0.
+        size = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).sum()
+        # Each name has its own weight, so that swapping two arguments' functions shows. Adding 100
+        # makes every term positive, since a total of 0 would mean `UNKNOWN`.
         weight = 1 + zlib.crc32(name.encode()) / 2**32
         total += weight * (math.log(size + 1e-30) + 100)
     return np.asarray(round(total * _UNITS) % 2**32, np.uint32)

@@ -135,15 +135,19 @@ def with_learning_rates(runs: dict[Hashable, Run]) -> dict[Hashable, Run]:
     return {label: run for label, run in runs.items() if not run.setup.is_not_a_rate} or runs
 
 
-def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Schedule]:
+def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Any]:
     """The schedules in force, by argument name. A cooldown shows as a `Cooldown`.
+
+    With several groups, an argument that is not the same in all of them gives `{label: schedule}`
+    in place of one schedule. A group that has no learning rate, such as an EMA, is left out unless
+    `group` names it.
 
     A state cannot hold a plain function. In the learning rate, one that gives NaN stands in its
     place; another argument that is just a function is left out.
 
     Args:
         opt_state: any state with `scheduled` in it.
-        group: its label, where there are several learning rates and their schedules differ.
+        group: the label of one group; by default all.
     """
     runs = {}
     for label, state in chosen_groups(opt_state, group, "in_force").items():
@@ -152,16 +156,17 @@ def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Sche
         _status_with_warnings(state)
         runs[label] = stored.decode(state)
     runs = with_learning_rates(runs)
-    first, *others = (
-        {name: schedule_in_force(argument, run) for name, argument in run.arguments.items()}
-        for run in runs.values()
-    )
-    if any(other != first for other in others):
-        raise ValueError(
-            f"in_force: the state has several groups ({', '.join(map(repr, runs))}), and their"
-            " schedules differ: pass one as group=. For the end of the run, use remaining."
-        )
-    return first
+    by_name: dict[str, dict[Hashable, Schedule]] = {}
+    for label, run in runs.items():
+        for name, argument in run.arguments.items():
+            by_name.setdefault(name, {})[label] = schedule_in_force(argument, run)
+
+    def merged(by_label: dict[Hashable, Schedule]) -> Schedule | dict[Hashable, Schedule]:
+        first, *others = by_label.values()
+        agree = len(by_label) == len(runs) and all(other == first for other in others)
+        return first if agree else by_label
+
+    return {name: merged(by_label) for name, by_label in by_name.items()}
 
 
 def schedule_in_force(argument: ScheduledArgument, run: Run) -> Schedule:
@@ -180,18 +185,33 @@ def _status_with_warnings(state: ScheduledState) -> Status:
     if is_traced(status):
         return status
     flags = status.flags
+    if np.any(flags.wrong_unit):
+        right = "steps" if np.all(status.clock.kind == BY_STEPS) else "tokens"
+        raise ValueError(
+            f"A cool_down inside jit had no effect, because this run's clock counts {right}. Call"
+            f" it again, and give the length as {right}=."
+        )
+    if np.any(flags.differs_from_resume):
+        warnings.warn(
+            "The optimizer is built with a schedule that differs from the one given to resume, or"
+            " with another plain function than the checkpoint's. The run now follows the"
+            " optimizer's, so its rate may have jumped. Give resume exactly the schedules that"
+            " scheduled was given, with any factor such as 4 * schedule. If the change is not"
+            " meant, undo it and restore the checkpoint again.",
+            stacklevel=3,
+        )
     if np.any(flags.steering_ignored):
         warnings.warn(
-            "A reschedule or an override had no effect on some value, because the optimizer is"
-            " built with another schedule than the restored state had. Call resume with exactly the"
-            " schedules that scheduled was given, and repeat any reschedule.",
+            "A reschedule had no effect on some value, because the optimizer is built with another"
+            " schedule than the restored state had. Call resume with exactly the schedules that"
+            " scheduled was given, and repeat the reschedule.",
             stacklevel=3,
         )
     if np.any(flags.clock_changed):
         warnings.warn(
-            "This run was saved on another kind of clock than it has now, or with another budget of"
-            " tokens, so its schedule may be read in the wrong place. If that is meant, call resume"
-            " with policy='override'.",
+            "This run was saved on another kind of clock than it has now, or with another"
+            " total_tokens, so its rate may have jumped. If that is meant, call resume with"
+            " policy='override'.",
             stacklevel=3,
         )
     if np.any(flags.invalid_count):

@@ -2,7 +2,7 @@
 
 The update cannot know whether the job has just restarted, so it compares the two every time. The
 optimizer's own configuration wins, as in plain optax, but a cooldown goes on. If `resume` has just
-been called, a difference that it could not see is a fault.
+been called, a difference that it could not see is flagged, and the next read warns of it.
 """
 
 import functools
@@ -14,7 +14,7 @@ from jaxsched._training import stored
 from jaxsched._training.clocks import DECAY_BY_TOKENS, NO, ClockOption, kind_of_clock
 from jaxsched._training.faults import Fault
 from jaxsched._training.functions import are_different
-from jaxsched._training.run import RATE, Policy, Run, Setup
+from jaxsched._training.run import NOT_RESUMED, RATE, Policy, Run, Setup
 
 
 def reconciled(
@@ -29,30 +29,33 @@ def reconciled(
         if holds_function(run.arguments[name].configured):
             is_changed[name] |= is_same_kind & are_different(run.setup.functions, setup.functions)
 
-    run = _held_to_resume(run, is_changed, decoded.has_same_arguments)
+    differs = functools.reduce(operator.or_, is_changed.values())
+    has_other_functions = NO
     if setup.external_functions:
-        differs = are_different(run.setup.external_functions, setup.external_functions)
-        run = run.with_fault(_must_be_kept(run) & is_same_kind & differs, Fault.OTHER_FUNCTION)
+        saved, now = run.setup.external_functions, setup.external_functions
+        has_other_functions = is_same_kind & are_different(saved, now)
+    run = _compared_with_resume(run, differs, has_other_functions, decoded.has_same_arguments)
     run = _with_steering_settled(run, is_changed, decoded.is_replacement_readable)
     run = _on_clock(run, clock, rate_is_changed=is_changed[RATE])
-    if setup.is_not_a_rate:  # an older state did not say so, and `cool_down` may have taken it
+    if setup.is_not_a_rate:
+        # A state of 0.1.0 does not record this, so `cool_down` may have taken it for a rate.
         run = _without_cooldown(run)
     return run._replace(setup=setup)
 
 
-def _held_to_resume(run: Run, is_changed: Mapping[str, Array], has_same_arguments: Array) -> Run:
-    """`resume` sees only the schedules that it is given. Check that they are the optimizer's."""
+def _compared_with_resume(
+    run: Run, has_other_schedules: Array, has_other_functions: Array, has_same_arguments: Array
+) -> Run:
+    """Flag an optimizer that is not the one that `resume` was told to expect.
+
+    Under every policy it must have the schedules that `resume` was given. Plain functions in other
+    arguments are not given to `resume`, and only "override" accepts that they have changed.
+    """
     policy = run.flags.just_resumed
-    differs = functools.reduce(operator.or_, is_changed.values())
+    differs = has_other_schedules | (has_other_functions & (policy != Policy.OVERRIDE))
     differs |= (policy == Policy.MATCH) & ~has_same_arguments
-    run = run.with_fault(_must_be_kept(run) & differs, Fault.OTHER_SCHEDULE)
-    # With "override" the user has accepted a change, though not this one.
-    is_ignored = (policy == Policy.OVERRIDE) & differs
-    return run.with_flags(steering_ignored=run.flags.steering_ignored | is_ignored)
-
-
-def _must_be_kept(run: Run) -> Array:
-    return (run.flags.just_resumed == Policy.MATCH) | (run.flags.just_resumed == Policy.CHECKPOINT)
+    differs &= policy != NOT_RESUMED
+    return run.with_flags(differs_from_resume=run.flags.differs_from_resume | differs)
 
 
 def _with_steering_settled(
@@ -68,7 +71,8 @@ def _with_steering_settled(
         is_ignored = is_ignored | (ends & ~argument.is_cooling & run.flags.just_steered)
         argument = argument._replace(replaced=argument.replaced & stays)
         if cooldown := argument.cooldown:
-            # Where the schedule beneath it is gone, it starts from the value that it recorded.
+            # A cooldown starts from its schedule's value. If that schedule has changed, it must
+            # use the start value that it recorded, or the rate would jump.
             restarted = cooldown.restarted | (cooldown.active & changed & ~argument.replaced)
             argument = argument._replace(cooldown=cooldown._replace(restarted=restarted))
         arguments[name] = argument
@@ -89,8 +93,7 @@ def _on_clock(run: Run, option: ClockOption, rate_is_changed: Array) -> Run:
             | (saved.total_tokens.high != clock.total_tokens.high)
         )
         policy = flags.just_resumed
-        run = run.with_fault(is_other_budget & (policy == Policy.MATCH), Fault.OTHER_BUDGET)
-        warns |= is_other_budget & (policy == Policy.CHECKPOINT)
+        warns |= is_other_budget & (policy != NOT_RESUMED) & (policy != Policy.OVERRIDE)
         is_other_clock |= is_other_budget
     run = run._replace(clock=clock.with_change_noted(rate_is_changed | is_other_clock))
     return run.with_flags(clock_changed=flags.clock_changed | warns)

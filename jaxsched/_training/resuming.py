@@ -157,8 +157,8 @@ def resume(
     later restarts match the given one and keep the saved.
 
     This call cannot see the optimizer, so the next update checks that it has the given schedules,
-    and the saved token budget and plain functions. If not, the rate is NaN and reading the state
-    raises an error. `"override"` accepts another budget, kind of clock or function.
+    and the saved token budget and plain functions. If not, the optimizer's own apply, and reading
+    the state warns. `"override"` accepts another budget, kind of clock or function.
 
     Without this call, a restored cooldown goes on. A replacement ends where the optimizer is now
     built with another schedule. If it thus never applies, reading the rate warns.
@@ -213,9 +213,9 @@ def resume(
 
 
 def _just_resumed(status: Status, policy: Array, functions: Array) -> Status:
-    """Leave word for the next update, which compares the optimizer with what `resume` was given."""
+    """Record the call, so that the next update compares the optimizer with what it was given."""
     return status._replace(
-        flags=status.flags._replace(just_resumed=policy),
+        flags=status.flags._replace(just_resumed=policy, differs_from_resume=NO, wrong_unit=NO),
         setup=status.setup._replace(functions=functions),
     )
 

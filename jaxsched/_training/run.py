@@ -73,7 +73,7 @@ class ScheduledArgument(NamedTuple):
     def has_planned_cooldown(self) -> Array:
         """Whether the cooldown came with the replacement, and not from `cool_down`.
 
-        Such a one has no recorded start value, so it cannot do without the replacement.
+        Such a cooldown has no recorded start value, so it needs the replacement to compute one.
         """
         if self.cooldown is None:
             return NO
@@ -154,11 +154,16 @@ class WarningFlags(NamedTuple):
     clock_changed: Array = NO  # a restored run went on with another kind of clock, or budget
     steering_ignored: Array = NO  # a new configuration ended a replacement before it could apply
 
-    # These last until the next update, which uses them to decide on a warning or a fault.
+    differs_from_resume: Array = NO  # the optimizer is not built as `resume` was told to expect
+    wrong_unit: Array = NO  # a traced `cool_down` got the wrong unit. Reading raises an error.
+
+    # These three say which helpers were called since the last update. The next update reads them
+    # to tell whether a change that it finds was intended, and then clears them.
     just_overridden: Array = NO  # set by `resume` with "override", and by `set_progress`
     just_steered: Array = NO  # set by `reschedule` and `cool_down`
     just_resumed: Array = NOT_RESUMED  # a `Policy`, set by `resume`
-    just_missed_consume: Array = NO  # the last update had no `consume` before it
+
+    never_consumed: Array = NO  # the token clock has had updates, and none of them had tokens
 
 
 class Setup(NamedTuple):
@@ -239,13 +244,21 @@ class Run(NamedTuple):
         return self._replace(arguments=arguments)
 
     def with_tokens_checked(self) -> "Run":
-        """Flag an update that has no count of tokens. The second in a row is a fault."""
-        if self.clock.kind == BY_STEPS:
+        """Flag an update that has no count of tokens.
+
+        If the clock has never had one, the second such update is a fault: the run would train at
+        its first rate for ever, and that is often 0.
+        """
+        clock, flags = self.clock, self.flags
+        if clock.kind == BY_STEPS:
             return self
-        is_missed = ~self.clock.has_consumed
-        run = self.with_fault(is_missed & self.flags.just_missed_consume, Fault.NO_TOKENS)
-        missed_consume = self.flags.missed_consume | is_missed
-        return run.with_flags(missed_consume=missed_consume, just_missed_consume=is_missed)
+        is_missed = ~clock.has_consumed
+        stands_still = is_missed & clock.pending_tokens.is_zero
+        has_never_moved = flags.never_consumed | ~clock.has_updated | clock.tokens.is_zero
+        return self.with_fault(stands_still & flags.never_consumed, Fault.NO_TOKENS).with_flags(
+            missed_consume=flags.missed_consume | is_missed,
+            never_consumed=stands_still & has_never_moved,
+        )
 
     def after_update(self, external: Mapping[str, Schedule]) -> "Run":
         """Compute the values that an update applies, and move the clock past it."""
@@ -259,7 +272,8 @@ class Run(NamedTuple):
         divisor = jnp.where(self.fault == 0, 1.0, jnp.nan)
         arguments = {}
         for name, old in self.arguments.items():
-            # The helpers cannot call a plain function, so record its cooldown's start value.
+            # The state does not hold a plain function, so the helpers cannot ask it for the rate
+            # at which a cooldown starts. The update records that rate for them.
             argument = old
             if holds_function(old.configured):
                 argument = old._replace(

@@ -56,6 +56,8 @@ class ScheduledState(stored.StoredState):
             view["total_tokens"] = clock.total_tokens.as_int()
         warnings = {
             "steering_ignored": flags.steering_ignored,
+            "differs_from_resume": flags.differs_from_resume,
+            "wrong_unit": flags.wrong_unit,
             "clock_changed": flags.clock_changed,
             "invalid_count": flags.invalid_count,
             "missed_consume": flags.missed_consume and clock.kind != BY_STEPS,

@@ -52,8 +52,8 @@ def consume(opt_state: State, tokens: Number) -> State:
     One call may carry 2**53 tokens, or what a traced dtype holds, and the whole run 2**64 - 1. The
     tokens of a rejected update (`apply_if_finite`) count toward the next accepted one. A traced
     count that is negative, fractional or not finite is a warning when the state is next read
-    outside `jit`. On a token clock, so is an update without `consume`, and the second in a row
-    without a valid count makes the rate NaN.
+    outside `jit`. On a token clock, so is an update without `consume`. If neither of the clock's
+    first two updates has any tokens counted, the rate is NaN from the second on.
 
     Args:
         opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
@@ -101,7 +101,8 @@ def cool_down(
     """A copy of the state in which every learning rate follows a curve from where it stands.
 
     It starts with the next update. It works inside `jit`, and for any schedule it neither retraces
-    the step nor changes the checkpoint's layout.
+    the step nor changes the checkpoint's layout. A length in the wrong unit is an error. Inside
+    `jit` such a call starts no cooldown, and the error comes at the next read outside `jit`.
 
     Repeating the call that began the cooldown in force changes nothing, so a requeued job may make
     it at every start. With other arguments, a second cooldown starts from where the first has got
@@ -116,7 +117,7 @@ def cool_down(
         opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
         steps: its length in updates, on the step clock.
         tokens: its length in tokens, on the other clocks.
-        end_value: the rate from then on, or a share of where each rate stands, such as `"10%"`.
+        end_value: the rate from then on, or a percentage of the present rate, such as `"10%"`.
         curve: "linear", "cosine", "one_minus_sqrt" or "geometric".
         group: the label of one group; by default all.
 
@@ -138,8 +139,12 @@ def cool_down(
         if not (rates := _rates_in(run)):
             continue
         has_rates = True
-        run = _with_unit_checked(run, unit, has_rate=functools.reduce(operator.or_, rates.values()))
-        starts = {k: is_rate & ~_is_repeated(requested, run, k) for k, is_rate in rates.items()}
+        is_wrong_unit = functools.reduce(operator.or_, rates.values()) & _is_wrong_unit(run, unit)
+        had_wrong_unit, run = run.flags.wrong_unit, run.with_flags(wrong_unit=is_wrong_unit)
+        starts = {
+            name: is_rate & ~is_wrong_unit & ~_is_repeated(requested, run, name)
+            for name, is_rate in rates.items()
+        }
         cooled = _cooled_down(run, requested, starts)
         if is_traced(starts):
             runs[label] = select(functools.reduce(operator.or_, starts.values()), cooled, run)
@@ -147,6 +152,8 @@ def cool_down(
             runs[label] = cooled
             for name in filter(starts.get, starts):
                 _check_ends(name, cooled.arguments[name].cooldown, curve)
+        elif had_wrong_unit:  # the call is a repeat, but it still clears that error
+            runs[label] = run
     if not has_rates:
         raise ValueError(
             "cool_down: no learning rate is scheduled here, only other values such as the decay of"
@@ -156,27 +163,26 @@ def cool_down(
 
 
 def _rates_in(run: Run) -> dict[str, Array]:
-    """The arguments that may be learning rates, each with whether it is. Only a trace has doubt."""
+    """The arguments that may be learning rates, each with whether it is one.
+
+    Outside a trace they all are. In a trace the answer for the main schedule is itself traced.
+    """
     rates = {name: YES for name, argument in run.arguments.items() if argument.cooldown}
     rates[RATE] = ~run.setup.is_not_a_rate
     return {name: is_rate for name, is_rate in rates.items() if is_traced(is_rate) or is_rate}
 
 
-def _with_unit_checked(run: Run, unit: str, has_rate: Array) -> Run:
-    """Refuse a length in the wrong unit. A traced run's clock is not known, so it gets a fault."""
+def _is_wrong_unit(run: Run, unit: str) -> Array:
+    """Raise an error for a length in the wrong unit. In a trace, only say whether it is wrong."""
     counts_steps = run.clock.kind == BY_STEPS
-    is_wrong = has_rate & (counts_steps != (unit == "steps"))
-    if is_traced(is_wrong):
-        return run.with_fault(
-            is_wrong, Fault.NEEDS_TOKENS if unit == "steps" else Fault.NEEDS_STEPS
-        )
-    if is_wrong:
+    is_wrong = counts_steps != (unit == "steps")
+    if not is_traced(is_wrong) and is_wrong:
         right = "steps" if counts_steps else "tokens"
         raise ValueError(
             f"cool_down: this run's clock counts {right}, so give the length as {right}=, and not"
             f" as {unit}=."
         )
-    return run
+    return is_wrong
 
 
 def _is_repeated(requested: CooldownState, run: Run, name: str) -> Array:
@@ -244,7 +250,7 @@ def _check_ends(name: str, cooldown: CooldownState | None, curve: Curve) -> None
         )
     if end > 1.01 * start:
         warnings.warn(
-            f"cool_down: {name} will rise, from {start:.4g} to end_value={end:.4g}. For a share of"
+            f"cool_down: {name} will rise, from {start:.4g} to end_value={end:.4g}. For a part of"
             " the present rate, write it like '10%'.",
             stacklevel=3,
         )
@@ -294,7 +300,7 @@ def set_progress(
             run = run.with_flags(just_overridden=YES)
             run = run.with_fault(~is_valid_count(steps), Fault.BAD_STEPS)
         if tokens is not None:
-            run = run.with_flags(missed_consume=NO, just_missed_consume=NO)
+            run = run.with_flags(missed_consume=NO, never_consumed=NO)
             run = run.with_flags(invalid_count=~is_valid_count(tokens))
         if not is_traced(run) and _is_before_its_cooldown(run):
             warnings.warn(

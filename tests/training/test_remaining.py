@@ -65,3 +65,11 @@ def test_the_group_that_ends_last_counts():
 def test_in_force_needs_no_group_where_they_agree():
     states = {"decayed": sgd(LINEAR).init(PARAMS), "others": sgd(LINEAR).init(PARAMS)}
     assert js.in_force(states) == {"learning_rate": LINEAR}
+
+
+def test_in_force_gives_by_label_what_differs_between_groups():
+    states = {"slow": sgd(LINEAR).init(PARAMS), "fast": sgd(4 * LINEAR).init(PARAMS)}
+    assert js.in_force(states) == {"learning_rate": {"slow": LINEAR, "fast": 4 * LINEAR}}
+    assert js.in_force(states, group="fast") == {"learning_rate": 4 * LINEAR}
+    states["fast"] = sgd(LINEAR, momentum=STABLE).init(PARAMS)
+    assert js.in_force(states) == {"learning_rate": LINEAR, "momentum": {"fast": STABLE}}

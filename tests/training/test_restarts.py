@@ -65,35 +65,39 @@ def test_a_cooldown_goes_on_under_another_configuration(before, after):
         assert js.remaining(end) == 0
 
 
-def assert_stops(optimizer, state, message):
+def assert_warns(optimizer, state, message, rate):
+    """The optimizer's own configuration applies, and the next read says so."""
     rates, state = run(optimizer, 1, state, tokens=1)
-    assert np.isnan(rates).all()
-    with pytest.raises(ValueError, match=message):
-        js.learning_rate(state)
-
-
-def test_another_token_budget_is_reported():
-    def optimizer(budget):
-        return sgd(SLOW, clock=js.DecayByTokens(total_tokens=budget))
-
-    state = js.resume(run(optimizer(100), 1, tokens=50)[1], SLOW)
-    assert run(optimizer(100), 1, state, tokens=1)[0] == [0.5]
-    assert_stops(optimizer(100 + 2**32), state, "total_tokens of DecayByTokens differs")
+    assert rates == pytest.approx([rate])
+    with pytest.warns(UserWarning, match=message):
+        js.learning_rate(run(optimizer, 1, state, tokens=1)[1])
+    return state
 
 
 @pytest.mark.parametrize("policy", ["match", "checkpoint"])
+def test_another_token_budget_is_reported(policy):
+    def optimizer(budget):
+        return sgd(SLOW, clock=js.DecayByTokens(total_tokens=budget))
+
+    state = js.resume(run(optimizer(100), 1, tokens=50)[1], SLOW, policy=policy)
+    assert js.learning_rate(run(optimizer(100), 1, state, tokens=1)[1]) == 0.5
+    assert_warns(optimizer(100 + 2**32), state, "another total_tokens", rate=1)
+
+
+@pytest.mark.parametrize("policy", ["match", "checkpoint", "override"])
 @pytest.mark.parametrize("built_with", [4 * SLOW, SLOW.replace(peak_value=4)])
 def test_an_optimizer_with_another_schedule_than_resume_got_is_reported(built_with, policy):
     optimizer = sgd(built_with)
     state = js.resume(restored_for(optimizer, run(sgd(SLOW), 1)[1]), SLOW, policy=policy)
-    assert_stops(optimizer, state, "differs from the one given to resume")
+    state = assert_warns(optimizer, state, "differs from the one given to resume", rate=3.6)
+    assert js.resume(state, built_with).decode()["warnings"] == []
 
 
 def test_another_plain_function_is_reported():
     state, longer = run(sgd(FUNCTION), 1)[1], optax.linear_schedule(1, 0, 11)
     with pytest.raises(ValueError, match="learning_rate: a plain function with other values"):
         js.resume(state, longer)
-    assert_stops(sgd(longer), js.resume(state, FUNCTION), "differs from the one given to resume")
+    assert_warns(sgd(longer), js.resume(state, FUNCTION), "the one given to resume", rate=10 / 11)
     with pytest.warns(UserWarning, match="jumps"):
         accepted = js.resume(state, longer, policy="override")
     assert js.learning_rate(run(sgd(longer), 1, accepted)[1]) == pytest.approx(10 / 11)
@@ -110,9 +114,35 @@ def test_another_plain_function_for_an_argument_is_reported():
 
     state = run(optimizer(0.9), 1)[1]
     assert run(optimizer(0.9), 1, js.resume(state, SLOW))[0] == pytest.approx([0.9 * 1.9])
-    assert_stops(optimizer(0.95), js.resume(state, SLOW), "plain function of the step that differs")
+    assert_warns(optimizer(0.95), js.resume(state, SLOW), "another plain function", rate=0.9 * 1.95)
     accepted = js.resume(state, SLOW, policy="override")
     assert run(optimizer(0.5), 1, accepted)[0] == pytest.approx([0.9 * 1.5])
+
+
+def test_a_cyclic_function_is_the_same_with_x64():
+    def cyclic(tokens):
+        return 0.5 + 0.5 * jnp.cos(jnp.pi * tokens / 1000)
+
+    state = jax.device_get(run(sgd(cyclic, clock="tokens"), 1, tokens=500)[1])
+    with jax.enable_x64(True):
+        state = run(sgd(cyclic, clock="tokens"), 1, js.resume(state, cyclic), tokens=1)[1]
+        assert js.learning_rate(state) == pytest.approx(0.5)
+
+
+def test_a_plain_function_need_not_work_before_the_run_begins():
+    optimizer = sgd(lambda step: defined_later(step))
+    defined_later = FUNCTION
+    assert run(optimizer, 2)[0] == pytest.approx([1, 0.9])
+
+
+def test_an_optimizer_with_a_plain_function_may_be_built_inside_shard_map():
+    def update(state):
+        return sgd(FUNCTION).update(1.0, state)
+
+    state = run(sgd(FUNCTION), 1)[1]
+    with jax.set_mesh(jax.make_mesh((jax.device_count(),), ("data",))):
+        step = jax.jit(jax.shard_map(update, in_specs=jax.P(), out_specs=jax.P()))
+        assert step(jax.device_get(state))[0] == pytest.approx(-0.9)
 
 
 def test_a_plain_function_may_close_over_tracers():

@@ -226,7 +226,7 @@ def test_an_override_does_not_outlast_the_configuration():
     state = js.resume(sgd(js.Constant(0.1)).init(PARAMS), js.Constant(0.1), policy="override")
     rates, state = run(sgd(js.Constant(0.001)), 1, state)
     assert rates == pytest.approx([0.001])
-    with pytest.warns(UserWarning, match="an override had no effect"):
+    with pytest.warns(UserWarning, match="differs from the one given to resume"):
         js.learning_rate(state)
 
 
@@ -300,7 +300,6 @@ def test_an_end_above_the_present_rate_is_a_warning():
         (lambda state: js.set_progress(state, steps=-1), "steps=-1 is not a count"),
         (lambda state: js.set_progress(state, tokens=-1), "tokens=-1 is not a count"),
         (lambda state: js.set_progress(state), "give steps="),
-        (lambda state: js.in_force(state), "several groups"),
         (lambda state: js.template(state, serialization.to_bytes(ONES)), "of another tree"),
         (
             lambda _: js.template(

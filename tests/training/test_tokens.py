@@ -87,8 +87,27 @@ def test_a_token_clock_that_stands_still_stops_the_run(clock, tokens):
 
     state, updates = jax.lax.scan(step, optimizer.init(0.0), length=3)
     np.testing.assert_array_equal(updates, [-1, np.nan, np.nan])
-    with pytest.raises(ValueError, match=r"two updates in a row.*consume"):
+    with pytest.raises(ValueError, match=r"first two updates.*consume"):
         js.learning_rate(state)
+
+
+def test_a_clock_that_was_set_must_get_tokens_too():
+    optimizer = sgd(LINEAR, clock="tokens")
+    state = js.set_progress(optimizer.init(PARAMS), steps=1, tokens=1)
+    np.testing.assert_array_equal(run(optimizer, 2, state)[0], [0.75, np.nan])
+
+
+def test_a_clock_that_does_move_only_warns():
+    optimizer = sgd(LINEAR, clock="tokens")
+    rates, state = run(optimizer, 3, js.consume(optimizer.init(PARAMS), 1))  # once a rollout
+    assert rates == [1, 0.75, 0.75]
+    with pytest.warns(UserWarning, match="consume"):
+        js.progress(state)
+
+    state, rates = rates_over(optimizer, [1.25, 1.25, 1.25])  # the sum of a weighted mask
+    assert rates.tolist() == [1, 0.75, 0.5]
+    with pytest.warns(UserWarning, match="fractional"):
+        js.progress(state)
 
 
 @pytest.mark.parametrize(
@@ -106,8 +125,12 @@ def test_a_cooldown_in_the_wrong_unit(clock, wrong, right):
     state = sgd(LINEAR, clock=clock).init(PARAMS)
     with pytest.raises(ValueError, match=f"length as {right}="):
         cool(state)
+    rates, state = run(sgd(LINEAR, clock=clock), 1, jax.jit(cool)(state), tokens=1)
+    assert rates == [1]
+    assert "cooldown" not in state.decode()["arguments"]["learning_rate"]
     with pytest.raises(ValueError, match=f"length as {right}="):
-        js.learning_rate(jax.jit(cool)(state))
+        js.learning_rate(state)
+    assert js.remaining(js.cool_down(state, **{right: 2})) == 2
 
 
 def test_traced_int64_counts(x64):

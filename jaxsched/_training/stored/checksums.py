@@ -1,12 +1,12 @@
 """Checksums that show whether anything but jaxsched has changed the table.
 
-They are made so that an update needs no pass over the table, which would cost it a kernel:
+An update must not sum the whole table, because that would cost it a kernel. So:
 
 - The checksum is a weighted sum of all words. So an update only adds what it has changed.
-- An update writes the optimizer's configuration anew, without reading the old one. A balancing word
-  makes that part of the table sum to 0, whatever it holds.
-- A scrambled copy stands beside the checksum. If different tables are averaged or added, the two no
-  longer agree, and an update can see that from them alone.
+- An update overwrites the configured schedules without reading the old ones. One extra word makes
+  that part of the table always sum to 0, so overwriting it leaves the checksum as it is.
+- A hash of the checksum is stored next to it. If different tables are averaged or added, the two no
+  longer agree, and an update can see that from these two words alone.
 
 Tables of 0.1.0 have 0 in all three words, and are not checked.
 """

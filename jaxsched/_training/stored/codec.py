@@ -146,9 +146,11 @@ def decode_for_update(
     table = format_2.table_by_column(state, saved, external)
     header = format_2.checked_header(state)
 
-    # After a restore, the table may be laid out for other arguments or classes than `structure`
-    # says. The learning rate's flags and cooldown are always in the same columns. Those of other
-    # arguments are where we expect them if the names are the same, and schedules if the layout is.
+    # Orbax restores the saved numbers into the new optimizer's tree, so the table may have been
+    # written for other arguments or classes than `structure` says. What can still be read:
+    # - The learning rate's flags and cooldown, always: their columns never move.
+    # - Another argument's flags and cooldown, if the same arguments are scheduled as before.
+    # - A saved replacement, only if the whole layout is the same.
     saved_layout = layout.layout_checksum(saved)
     same_names = header.names_checksum == layout.names_checksum(saved)
     same_layout = header.layout_checksum == saved_layout
@@ -158,13 +160,17 @@ def decode_for_update(
         fresh, argument = configured[name], layout.read_steering(table, name, saved[name])
         saved_checksum = table[layout.configuration_entry(name)]
         is_unchanged[name] = saved_checksum == layout.configuration_checksum(fresh.configured)
-        if name != RATE:  # ignore flags that were read from the wrong columns
+        if name != RATE:
+            # If the names differ, these flags may come from another argument's columns. They are
+            # valid all the same if the schedule's checksum was found where we expected it.
             argument = argument.steered_only_if(same_names | is_unchanged[name])
         if Structures.of(argument).configured == Structures.of(fresh).configured:
             replacement = layout.read_schedule(table, name, "replacement", argument.replacement)
             arguments[name] = argument._replace(replacement=replacement)
             is_readable[name] = same_layout
-        else:  # another class, whose layout has no room for the saved replacement
+        else:
+            # The optimizer now has a schedule of another class. The table is written anew for that
+            # class, so the saved replacement is lost. The cooldown fits any class, and is kept.
             arguments[name] = fresh._replace(replaced=argument.replaced, cooldown=argument.cooldown)
             is_unchanged[name] = is_readable[name] = NO
 

@@ -62,16 +62,18 @@ _COLUMNS = (
 )
 
 # The row and the column of every field. Those added since 0.1.0 are 0 in its checkpoints, so 0 must
-# be a safe value for a new field. The spare words are in columns 26 and 27; `checksums` has one.
+# be a safe value for a new field. Row 2 of column 27 is spare; `checksums` uses its row 3.
 _CELLS = {path: (1, column) for column, path in enumerate(_COLUMNS)} | {
     "status.flags.just_resumed": (1, 24),
-    "status.flags.just_missed_consume": (2, 24),
+    "status.flags.never_consumed": (2, 24),
     "status.setup.is_not_a_rate": (3, 24),
     "status.clock.steps_at_change": (1, 25),
     "status.clock.tokens_at_change.low": (2, 25),
     "status.clock.tokens_at_change.high": (3, 25),
     "status.setup.functions": (1, 26),
     "status.setup.external_functions": (2, 26),
+    "status.flags.differs_from_resume": (3, 26),
+    "status.flags.wrong_unit": (1, 27),
 }
 
 
