@@ -209,9 +209,9 @@ def _status_with_warnings(state: ScheduledState) -> Status:
         )
     if np.any(flags.clock_changed):
         warnings.warn(
-            "This run was saved on another kind of clock than it has now, or with another"
-            " total_tokens, so its rate may have jumped. If that is meant, call resume with"
-            " policy='override'.",
+            "This run was saved on another kind of clock than it has now, or with another budget of"
+            " tokens (total_tokens), so its rate may have jumped. If that is meant, call resume"
+            " with policy='override'.",
             stacklevel=3,
         )
     if np.any(flags.invalid_count):

@@ -81,7 +81,7 @@ def test_another_token_budget_is_reported(policy):
 
     state = js.resume(run(optimizer(100), 1, tokens=50)[1], SLOW, policy=policy)
     assert js.learning_rate(run(optimizer(100), 1, state, tokens=1)[1]) == 0.5
-    assert_warns(optimizer(100 + 2**32), state, "another total_tokens", rate=1)
+    assert_warns(optimizer(100 + 2**32), state, "another budget", rate=1)
 
 
 @pytest.mark.parametrize("policy", ["match", "checkpoint", "override"])
