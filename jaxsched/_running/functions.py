@@ -4,6 +4,7 @@ The rest of a study sees a state only as a flat list of arrays. `StateLayout` co
 and the user's own pytree.
 """
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -16,11 +17,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.experimental import io_callback
-from jax.extend.core import Literal, Primitive
+from jax.extend.core import JaxprEqn, Literal, Primitive
 from jax.interpreters import partial_eval
 from jax.sharding import Mesh, NamedSharding
 
 from jaxsched._core import Array, PyTree, is_key, is_record, is_traced
+from jaxsched._running.devices import data_digest
 from jaxsched._running.tracing import (
     Fingerprint,
     TraceScope,
@@ -272,22 +274,39 @@ def _warn_of_unused_schedules(step: jax.stages.Traced, state_size: int, run: PyT
 
 
 def _refuse_data_from_callbacks(step: jax.stages.Traced) -> None:
-    """A callback may log, but nothing may use what it returns."""
-    for jaxpr in nested_jaxprs(step.jaxpr):
-        callbacks = [x for x in jaxpr.eqns if x.primitive is _io_callback_primitive()]
+    """A callback may log, but nothing may use what it returns unless it is a pure function."""
+    for jaxpr in nested_jaxprs(step.lojax.jaxpr):
+        callbacks = filter(_is_impure_callback, jaxpr.eqns)
         returned = {variable for equation in callbacks for variable in equation.outvars}
         used = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
         if returned and any(atom in returned for atom in used if not isinstance(atom, Literal)):
             raise ValueError(
-                "study: step uses what an io_callback returns. That is called once for each branch"
-                f" and in no fixed order, so the runs would not see the same data. {_PASS_BATCHES}"
+                "study: step uses what an io_callback returns, or a pure_callback that is not pure."
+                " That is called once for each branch and in no fixed order, so the runs would not"
+                f" see the same data. {_PASS_BATCHES}"
             )
 
 
+def _is_impure_callback(equation: JaxprEqn) -> bool:
+    """A `pure_callback` that takes only integers, such as the index, may be reading an iterator.
+
+    It is called twice to find out, which JAX allows. Others are not tried on made-up arguments.
+    """
+    kinds: list[PyTree] = [atom.aval for atom in equation.invars]
+    if equation.primitive is _primitive_of(jax.pure_callback) and all(
+        not kind.shape and jnp.issubdtype(kind.dtype, jnp.integer) for kind in kinds
+    ):
+        zeros = [np.zeros((), kind.dtype) for kind in kinds]
+        with contextlib.suppress(Exception):  # 0 may be invalid
+            first, second = (data_digest(equation.params["callback"](*zeros)) for _ in range(2))
+            return first != second
+    return equation.primitive is _primitive_of(io_callback)
+
+
 @functools.cache
-def _io_callback_primitive() -> Primitive:
-    """JAX does not export it."""
-    return jax.make_jaxpr(lambda: io_callback(print, None))().eqns[0].primitive
+def _primitive_of(callback: UserFunction) -> Primitive:
+    """JAX does not export those of its callbacks."""
+    return jax.make_jaxpr(lambda: callback(print, None))().eqns[0].primitive
 
 
 def _shards_arrays(fingerprint: Fingerprint) -> bool:

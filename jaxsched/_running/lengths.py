@@ -1,14 +1,20 @@
 """How many updates each run makes."""
 
 import functools
+import operator
+from collections.abc import Iterable, Iterator
+from typing import TypeAlias
 
 import jax
 import numpy as np
 
-from jaxsched._catalogue import Arithmetic, Clip, Constant
+from jaxsched._catalogue import Arithmetic, Cooldown
 from jaxsched._core import (
+    Array,
     PyTree,
+    Schedule,
     brief,
+    fields_of,
     is_real,
     is_record,
     leaves_of,
@@ -18,6 +24,8 @@ from jaxsched._core import (
 )
 
 _MOST_STEPS = 2**31 - 1  # the index of an update is an int32
+
+_Flags: TypeAlias = Array | bool  # one for each run, or one for all
 
 
 def lengths_of(runs: PyTree, steps: object, size: int, caller: str) -> np.ndarray:
@@ -58,19 +66,23 @@ def _checked(counts: np.ndarray, name: str, caller: str) -> np.ndarray:
 def _lengths_of_schedules(runs: PyTree, size: int, caller: str) -> np.ndarray:
     """The length that the schedules of each run agree on.
 
-    If any of them states a length, as `total_steps` does, only the stated ones count. Otherwise all
-    that are not constant count. So a `Ramp` of the weight decay cannot cut short a run whose
-    learning rate has no end.
+    If one of them ends by a `total_steps` or a `Cooldown`, those count that hold one at any depth.
+    So a short cosine cannot cut short a `Join` of a long cosine and a constant.
+
+    Otherwise all that are not constant count. So a `Ramp` of the weight decay cannot cut short a
+    run whose learning rate has no end.
     """
     schedules = list(filter(is_record, jax.tree.leaves(runs, is_leaf=is_record)))
     shape = len(schedules), size
-    updates, is_stated, is_constant = np.zeros(shape), np.zeros(shape, bool), np.zeros(shape, bool)
+    updates = np.zeros(shape)
+    is_stated, holds_a_length, is_constant = np.zeros((3, *shape), bool)
     for index, schedule in enumerate(schedules):
         length = length_of(schedule)
-        updates[index], is_stated[index] = length.updates, length.is_stated
-        is_constant[index] = _is_constant(schedule)
+        updates[index] = np.where(_overrules_a_length(schedule), np.nan, length.updates)
+        is_stated[index], holds_a_length[index] = length.is_stated, _holds_a_length(schedule)
+        is_constant[index] = ~np.isnan(length.constant)
 
-    counts = np.where(is_stated.any(axis=0), is_stated, ~is_constant)
+    counts = np.where(is_stated.any(axis=0), holds_a_length, ~is_constant)
     shortest = updates.min(axis=0, where=counts, initial=np.inf)
     longest = updates.max(axis=0, where=counts, initial=-np.inf)
     fix = "Pass steps=, a length or one for each run."
@@ -81,8 +93,8 @@ def _lengths_of_schedules(runs: PyTree, size: int, caller: str) -> np.ndarray:
         )
     if (rows := np.flatnonzero(np.isinf(longest))).size:
         raise ValueError(
-            f"{caller}: run {rows[0]} has no length: its schedules have no total_steps, and not"
-            f" all of them end. {fix}"
+            f"{caller}: run {rows[0]} has no length: one of its schedules never ends, or it has"
+            f" no schedule with total_steps. {fix}"
         )
     if (rows := np.flatnonzero(shortest != longest)).size:
         raise ValueError(
@@ -92,12 +104,45 @@ def _lengths_of_schedules(runs: PyTree, size: int, caller: str) -> np.ndarray:
     return longest
 
 
-def _is_constant(batch: object) -> np.ndarray | bool:
-    """For each run, whether the schedule is a `Constant`, or arithmetic on nothing else."""
-    if is_record(batch) and (members := members_of(batch)):
+def _parts(batch: object, rows: _Flags = True) -> Iterator[tuple[Schedule, _Flags]]:
+    """A schedule and those inside it, each with the runs that have it.
+
+    It does not look inside a schedule that sets a length of its own.
+    """
+    if not isinstance(batch, Schedule):
+        return
+    if members := members_of(batch):
         which = np.asarray(leaves_of(batch)["which"].whole)
-        return np.any([(which == i) & _is_constant(x) for i, x in enumerate(members)], axis=0)
-    if isinstance(batch, Arithmetic | Clip):
-        children = (child for place in own_fields(batch) for child in place.children.values())
-        return functools.reduce(np.logical_and, map(_is_constant, children))
-    return isinstance(batch, Constant)
+        for index, member in enumerate(members):
+            yield from _parts(member, rows & (which == index))
+        return
+    yield batch, rows
+    if not (isinstance(batch, Cooldown) or "total_steps" in fields_of(batch)):
+        for field in own_fields(batch):
+            for child in field.children.values():
+                yield from _parts(child, rows)
+
+
+def _holds_a_length(batch: object) -> _Flags:
+    """For each run, whether the schedule has a `total_steps` or a `Cooldown` at any depth."""
+    return _in_any(rows & length_of(part).is_stated for part, rows in _parts(batch))
+
+
+def _overrules_a_length(batch: object) -> _Flags:
+    """For each run, whether arithmetic ends with one side although the other holds another length.
+
+    An example is `Repeat(cosine_1000) * cosine_100`.
+    """
+    return _in_any(
+        rows
+        & length_of(part).is_stated
+        & _holds_a_length(side)
+        & (length_of(side).updates != length_of(part).updates)
+        for part, rows in _parts(batch)
+        if isinstance(part, Arithmetic)
+        for side in (part.left, part.right)
+    )
+
+
+def _in_any(flags: Iterable[_Flags]) -> _Flags:
+    return functools.reduce(operator.or_, flags, False)

@@ -15,13 +15,14 @@ import numpy as np
 from jaxsched._core import Array, PyTree, brief
 from jaxsched._running.arguments import refuse_wrapping
 from jaxsched._running.devices import data_digest
+from jaxsched._running.stored import is_sampled_update
 
 _BYTES_PER_BLOCK = 2**24
 _UPDATES_PROBED = 3
 
 # How many of a folder's data batches are compared before training. A function may have to skip all
 # the batches before the one that is asked for, so it is asked less often.
-_MOST_COMPARED_BY_INDEX, _MOST_COMPARED_BY_CALL = 64, 3
+_MOST_COMPARED_BY_INDEX, _MOST_COMPARED_BY_CALL = 128, 3
 
 
 @runtime_checkable
@@ -208,8 +209,9 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
             self._block = (self._next or self._read_next(needed_until)).result()
             has_more = self._block.error is None and self._block.updates.stop < needed_until
             self._next = self._read_next(needed_until) if has_more else None
-            for known in filter(self._stream.digests.__contains__, self._block.updates):
-                self.record(known)
+            for new in self._block.updates:
+                if new in self._stream.digests or is_sampled_update(new):
+                    self.record(new)
         return self._block
 
     def record(self, update: int) -> None:

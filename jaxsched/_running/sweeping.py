@@ -172,8 +172,8 @@ def _as_call(train: UserFunction, items: Rows, shared: PyTree, mesh: Mesh) -> Ca
 
     # The program depends on the classes in the batch. With a fixed schedule in their place, it can
     # be compared between calls that have no class in common. A function that reads the fields of
-    # its own class cannot be traced so, and is compared only class by class.
-    stand_in, functions = WarmupCosine(peak_value=1, total_steps=1), None
+    # its own class cannot be traced so, and is otherwise compared only class by class.
+    stand_in, functions = WarmupCosine(peak_value=1, total_steps=1), "needs its own class"
     item = jax.tree.map(
         lambda part: stand_in if is_record(part) else part, items[0].tree(), is_leaf=is_record
     )
@@ -188,7 +188,7 @@ def _warn_if_lengths_are_ignored(traced: jax.stages.Traced, items: Rows) -> None
     def is_table_look_up(equation: JaxprEqn) -> bool:
         return "searchsorted" in str(equation.params.get("name"))  # it has a loop of its own
 
-    jaxprs = nested_jaxprs(traced.jaxpr, skip=is_table_look_up)
+    jaxprs = nested_jaxprs(traced.lojax.jaxpr, skip=is_table_look_up)
     used = {equation.primitive for jaxpr in jaxprs for equation in jaxpr.eqns}
     if primitives.scan_p not in used or primitives.while_p in used:
         return

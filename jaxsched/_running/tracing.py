@@ -115,7 +115,10 @@ class Fingerprint(NamedTuple):
         parts: list[object] = [jax.config.jax_threefry_partitionable]  # type: ignore[attr-defined]
         for program in programs:
             outputs = jax.tree.leaves_with_path(program.out_info)
-            parts += [reader.digest(program.jaxpr), [jax.tree_util.keystr(p) for p, _ in outputs]]
+            # JAX's high-level operations, such as `custom_root`, hide their code in an object.
+            # In `lojax` they are expanded into plain operations.
+            code = reader.digest(program.lojax.jaxpr)
+            parts += [code, [jax.tree_util.keystr(path) for path, _ in outputs]]
         return Fingerprint(_sha256(parts), _sha256(reader.constants), tuple(reader.attachments))
 
 

@@ -109,3 +109,26 @@ def test_programs_that_differ_in_any_way_have_different_digests():
     first = digests()
     assert len({fingerprint.digest for fingerprint in first}) == len(functions)
     assert first == digests()
+
+
+def test_code_behind_custom_rules_is_part_of_the_digest():
+    scale = [1.0]
+
+    def scaled(x):
+        return scale[0] * x
+
+    identity = jax.custom_vjp(lambda x: x)
+    identity.defvjp(lambda x: (x, None), lambda _, gradient: (scaled(gradient),))
+    functions = [
+        jax.grad(jax.jit(jax.checkpoint(identity))),
+        lambda x: jax.lax.custom_root(scaled, x, lambda f, x: f(x), lambda _, y: y),
+    ]
+
+    def digests():
+        with TraceScope().entered():
+            return {Fingerprint.of(trace(f, 1.0)).digest for f in functions}
+
+    first = digests()
+    assert first == digests()
+    scale[0] = 2.0
+    assert not first & digests()

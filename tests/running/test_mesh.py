@@ -92,6 +92,7 @@ def equinox_functions():
     [(nnx_functions, jax.jit), (equinox_functions, eqx.filter_jit)],
     ids=["nnx", "equinox"],
 )
+@pytest.mark.program
 def test_a_model_with_its_optimizer_is_a_state(functions, jit, mesh, tmp_path):
     (init, step, measure), runs = functions(), js.take(SHARDED_RUNS, [1])
     schedule, update = js.take(runs, 0), jit(step)

@@ -69,6 +69,7 @@ def test_progress_bar(capsys, monkeypatch):
     assert [shown(progress_bar=False), shown()] == [False, True]
 
 
+@pytest.mark.program
 def test_continues_after_a_kill(tmp_path):
     killed = subprocess.run([sys.executable, job.__file__, "sweep", tmp_path])
     kept = {file: file.stat().st_mtime_ns for file in tmp_path.glob("runs-*")}
@@ -81,6 +82,7 @@ def test_continues_after_a_kill(tmp_path):
     assert not list(tmp_path.glob("*.part"))
 
 
+@pytest.mark.program
 def test_two_processes(tmp_path, one_by_one):
     with socket.create_server(("127.0.0.1", 0)) as probe:
         address = f"127.0.0.1:{probe.getsockname()[1]}"

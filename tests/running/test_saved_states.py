@@ -46,6 +46,13 @@ def test_states_are_kept_in_memory_or_in_the_folder(options):
     assert pickle.loads(pickle.dumps(loaded)).final.tolist() == expected()
 
 
+def test_a_state_is_read_in_another_working_directory(options, monkeypatch):
+    monkeypatch.chdir(options["folder"].parent)
+    result = study(keep_states=True, **options | {"folder": options["folder"].name})
+    monkeypatch.chdir(options["folder"])
+    assert result.state(0).tolist() == last_states()[0]
+
+
 def test_a_longer_run_goes_on_from_the_saved_plateau(options):
     result, whole = study(LONGER, **options), study(LONGER, every=4)
     assert (result.final.tolist(), result.updates) == (expected(LONGER), 2 * (40 - 15))

@@ -99,6 +99,8 @@ def test_a_stream_that_differs_from_the_folders_is_refused(tmp_path):
         study(folder=tmp_path, batches=DATA[1:])
     with pytest.raises(ValueError, match="update 19 differs from the one that the folder's"):
         study(folder=tmp_path, batches=DATA[:12] + DATA[20:])
+    with pytest.raises(ValueError, match="update 14 differs from the one that the folder's"):
+        study(folder=tmp_path, batches=DATA[:13] + DATA[50:53] + DATA[16:])
 
 
 def test_data_that_comes_from_inside_step_is_refused():
@@ -111,9 +113,18 @@ def test_data_that_comes_from_inside_step_is_refused():
         jax.jit(lambda: next(batches)),
         lambda: io_callback(lambda: next(batches), shape),
         jax.jit(lambda: io_callback(lambda: next(batches), shape)),
+        lambda: jax.pure_callback(lambda _: next(batches), shape, 0),
     ):
         with pytest.raises(ValueError, match="batches="):
             study_with(get_batch)
+
+
+def test_a_pure_callback_may_look_up_the_batch_of_an_update():
+    def looking_up(state, rate, index):
+        tokens = jax.pure_callback(lambda i: np.int32(DATA[int(i)]["tokens"]), state, index)
+        return step(state, rate, index, {"tokens": tokens})
+
+    assert js.study(init, looking_up, measure, RUNS).final.tolist() == expected()
 
 
 def test_a_callback_may_log_and_is_never_an_earlier_calls():

@@ -199,6 +199,39 @@ def test_a_stated_length_decides_and_constants_do_not_count():
     assert updates_made(runs) == [20, 20, 6, 6, 6]
 
 
+class Halved(js.Schedule):
+    inner: js.Schedule
+
+    def formula(self, step):
+        return self.inner(step) / 2
+
+
+LONG = js.WarmupCosine(peak_value=1, total_steps=1000)
+THEN_CONSTANT = js.Join([LONG, js.Constant(0.1)], boundaries=[1000])
+THEN_FALL = js.Join([LONG, FALL], boundaries=[1000])
+
+
+@pytest.mark.parametrize(
+    "rate", [THEN_CONSTANT, THEN_FALL, Halved(inner=LONG), js.Repeat(LONG, period_steps=1000)]
+)
+def test_a_length_inside_a_schedule_is_not_cut_short_by_another(rate):
+    for run in ({"rate": rate, "decay": WSD}, rate * WSD, js.Warmup(WSD + rate, steps=2)):
+        with pytest.raises(ValueError, match=r"run 0 has no .*steps="):
+            js.plan(js.stack([run]))
+    with pytest.raises(ValueError, match=r"run 1 has no .*steps="):
+        js.plan(js.stack([{"rate": x, "decay": WSD} for x in (FALL, rate)]))
+
+
+def test_a_length_inside_a_schedule_may_agree_or_be_replaced():
+    as_long = LONG.replace(total_steps=1006)
+    for run, length in [
+        ({"rate": THEN_FALL, "decay": as_long}, 1006),
+        (THEN_FALL * as_long, 1006),
+        (js.Cooldown(THEN_CONSTANT * WSD, start_step=5, steps=2), 7),
+    ]:
+        assert js.plan(js.stack([run])).updates == length
+
+
 def test_an_optimizer_that_is_kept_in_the_state():
     def run(make, before=lambda state, rate: state):
         def init(rate):

@@ -9,6 +9,7 @@ import jaxsched as js
 from tests.running import job
 
 
+@pytest.mark.program
 def test_a_killed_study_keeps_its_finished_runs(tmp_path):
     killed = subprocess.run([sys.executable, job.__file__, "study", tmp_path])
     saved = js.load_results(tmp_path)

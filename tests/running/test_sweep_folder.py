@@ -2,9 +2,12 @@
 
 import concurrent.futures
 import errno
+import importlib.metadata
 import os
 import shutil
+import sys
 import threading
+import types
 import warnings
 from pathlib import Path
 
@@ -192,3 +195,22 @@ def test_runs_without_fields_or_results_are_told_apart_by_their_index(tmp_path):
     assert js.sweep(lambda _: None, np.eye(3), chunk_size=2, folder=tmp_path) is None
     next(tmp_path.glob("runs-0-1-*")).unlink()
     assert js.load_results(tmp_path) == [{"run": 2}]
+
+
+def test_only_an_imported_library_can_explain_a_changed_program(tmp_path, monkeypatch):
+    def sweep(version, factor, folder):
+        monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
+        imported = types.SimpleNamespace(__version__=version) if folder == "used" else None
+        monkeypatch.setitem(sys.modules, "haiku", imported)
+        options = {"folder": tmp_path / folder, "trust_folder": True}
+        return js.sweep(lambda x: factor * x, np.ones(1), **options).tolist()
+
+    assert sweep("1", 2, "used") == sweep("2", 3, "used") == sweep("1", 2, "unused") == [2]
+    with pytest.raises(ValueError, match="different traced program"):
+        sweep("2", 3, "unused")
+
+
+def test_a_changed_function_is_refused_for_runs_of_another_class(tmp_path):
+    js.sweep(lambda s: s.value, VALUES, folder=tmp_path)
+    with pytest.raises(ValueError, match="different traced program"):
+        js.sweep(lambda s: s(0), js.stack([js.WarmupConstant(peak_value=3)]), folder=tmp_path)

@@ -28,7 +28,7 @@ Users' folders hold all of this, so a change to what is written needs a new form
 
 from jaxsched._running.stored.files import locate
 from jaxsched._running.stored.folder import Folder
-from jaxsched._running.stored.identity import Call
+from jaxsched._running.stored.identity import Call, is_sampled_update
 from jaxsched._running.stored.loading import load_results
 from jaxsched._running.stored.results import History, Results
 from jaxsched._running.stored.states import (
@@ -46,6 +46,7 @@ __all__ = [
     "Results",
     "SavedState",
     "StateFiles",
+    "is_sampled_update",
     "load_results",
     "locate",
     "require_place_for_states",

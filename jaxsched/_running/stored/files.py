@@ -30,8 +30,9 @@ def locate(folder: PathLike, caller: str) -> AnyPath:
     if not is_path(folder):
         raise TypeError(f"{caller}: folder={brief(folder)} is not a path.")
     path = as_path(folder)
-    if not isinstance(path, Path):
-        path.fs.invalidate_cache()  # a bucket's driver remembers listings, but other tasks write
+    if isinstance(path, Path):
+        return path.absolute()  # `result.state` reads later, perhaps in another working directory
+    path.fs.invalidate_cache()  # a bucket's driver remembers listings, but other tasks write
     return path
 
 

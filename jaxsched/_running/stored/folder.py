@@ -14,7 +14,7 @@ from jaxsched._batches import all_inputs, as_written
 from jaxsched._files import AnyPath, remove_drafts
 from jaxsched._running.stored import files, results
 from jaxsched._running.stored.files import MANIFEST, Damaged, Json
-from jaxsched._running.stored.identity import Call, Identity
+from jaxsched._running.stored.identity import Call, Identity, is_sampled_update
 from jaxsched._running.stored.older_formats import CHUNKS, OlderFolder, is_older
 from jaxsched._running.stored.results import Results
 from jaxsched._running.stored.run_keys import RunKeys
@@ -234,12 +234,14 @@ class Folder:
         files.write_archive(self.path / name, header, arrays)
 
     def encoded(self, content: Results) -> tuple[Json, dict[str, np.ndarray]]:
-        """A file's header and arrays, with the work and the last data batch that they came from."""
+        """A file's header and arrays, with the work and some data batches that they came from."""
         header, arrays = results.encode(content)
         last_updates = set((content.history.trained_steps - 1).tolist()) if content.history else ()
-        known = self.call.batch_digests
+        latest = max(last_updates, default=-1)
         header["batch_digests"] = {
-            update: known[update] for update in last_updates if update in known
+            update: digest
+            for update, digest in self.call.batch_digests.items()
+            if update in last_updates or (update < latest and is_sampled_update(update))
         }
         return header | {"identity": self._identity.as_json()}, arrays
 

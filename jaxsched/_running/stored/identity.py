@@ -1,8 +1,6 @@
 """What a folder belongs to, and whether another call is the same work."""
 
 import dataclasses
-import functools
-import importlib.metadata
 import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Literal, NamedTuple
@@ -17,7 +15,7 @@ from jaxsched._running.stored.files import Json, checksum_of
 from jaxsched._running.stored.run_keys import RunKeys, is_default, named_leaves
 
 # An upgrade of one of these can change a traced program although the user's code is the same.
-_LIBRARIES = ("jaxsched", "jax", "jaxlib", "numpy", "optax", "flax", "equinox", "dm-haiku", "keras")
+_LIBRARIES = ("jaxsched", "jax", "jaxlib", "numpy", "optax", "flax", "equinox", "haiku", "keras")
 _FUNCTIONS = "functions"
 
 
@@ -28,7 +26,7 @@ class Call:
     kind: Literal["sweep", "study"]
     runs: Rows
     shared: Rows
-    functions_digest: str | None  # of the program that is the same for all runs, if there is one
+    functions_digest: str  # of the program that is the same for all runs
     digest_for: Callable[[PyTree], str]  # given one run: of the program for runs of its form
     mesh: Mesh
     is_sharded: bool = False  # whether the mesh is the user's own
@@ -36,6 +34,14 @@ class Call:
     every: int | None = None
     # Of some data batches, by update. The study adds to it as it reads.
     batch_digests: Mapping[int, str] = dataclasses.field(default_factory=dict)
+
+
+def is_sampled_update(update: int) -> bool:
+    """Whether a folder records the data batch of this update, to compare later streams with.
+
+    These are 0 to 7, and then four in each doubling: 8, 10, 12, 14, 16, 20, 24 and so on.
+    """
+    return update % (1 << max(update.bit_length() - 3, 0)) == 0
 
 
 class Doubt(NamedTuple):
@@ -62,8 +68,7 @@ class Identity:
     @staticmethod
     def of(call: Call, keys: RunKeys) -> "Identity":
         programs = {text: form.program for text, form in keys.forms.items()}
-        if call.functions_digest is not None:
-            programs[_FUNCTIONS] = call.functions_digest
+        programs[_FUNCTIONS] = call.functions_digest
         # Leaves at their defaults are left out, so that a shared schedule's class may gain fields.
         shared = [x for x in named_leaves(call.shared.raw_tree()) if not is_default(*x[1:])]
         kinds = {device.device_kind for device in call.mesh.devices.flat}
@@ -110,7 +115,7 @@ class Identity:
 
     def _changes_since(self, saved: "Identity", program: str) -> list[str]:
         """What could have changed a traced program, other than the user's code."""
-        # A library that only one of the calls had installed cannot have been in use.
+        # A library that only one of the calls had imported cannot have been in use.
         pairs = {
             x: (saved.versions[x], new) for x, new in self.versions.items() if x in saved.versions
         }
@@ -124,12 +129,5 @@ class Identity:
 
 
 def _version_of(library: str) -> str | None:
-    return getattr(sys.modules.get(library), "__version__", None) or _installed_version(library)
-
-
-@functools.cache
-def _installed_version(library: str) -> str | None:
-    try:
-        return importlib.metadata.version(library)
-    except importlib.metadata.PackageNotFoundError:
-        return None
+    """None unless it has been imported. An upgrade of an unused library explains no change."""
+    return getattr(sys.modules.get(library), "__version__", None)

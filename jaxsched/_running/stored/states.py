@@ -184,7 +184,7 @@ class StateFiles:
             if array.size  # orbax refuses an empty array
         }
         with _orbax().PyTreeCheckpointer() as checkpointer:
-            checkpointer.save(self._for_orbax(name), args=_orbax().args.PyTreeSave(tree))
+            checkpointer.save(str(self._path / name), args=_orbax().args.PyTreeSave(tree))
 
     def _restore(self, index: StateIndex, shardings: Sequence[Sharding] | None) -> list[Array]:
         ocp, lanes = _orbax(), (len(index.header["runs"]),) if index.header["stacked"] else ()
@@ -205,7 +205,7 @@ class StateFiles:
         try:
             with _orbax().PyTreeCheckpointer() as checkpointer:
                 arguments = ocp.args.PyTreeRestore(dict.fromkeys(wanted, 0), wanted)
-                arrays |= checkpointer.restore(self._for_orbax(index.name), args=arguments)
+                arrays |= checkpointer.restore(str(place), args=arguments)
         except (MemoryError, jax.errors.JaxRuntimeError):
             raise  # such as a device that is out of memory: the files are not at fault
         except Exception as error:
@@ -237,10 +237,6 @@ class StateFiles:
         """A name that no other task uses, and that is the same in all processes of this one."""
         drawn = devices.from_each_process(np.frombuffer(uuid.uuid4().bytes, np.uint8), self._mesh)
         return f"{prefix}-{drawn[0].tobytes().hex()[:12]}"
-
-    def _for_orbax(self, name: str) -> str:
-        place = self._path / name
-        return str(place.absolute() if isinstance(place, Path) else place)
 
     def _delete(self, name: str) -> None:
         """Remove a checkpoint, or the draft that orbax left of it."""
