@@ -107,7 +107,7 @@ def forecast(
     if isinstance(best, jaxsched.Piecewise):
         click.echo("\nThe recommendation was tuned on this law, so its forecast is too hopeful.")
     else:
-        click.echo("\nNo free form beats this plain decay by more than the law can resolve.")
+        click.echo("\nThe recommendation is a plain decay, as no other shape is clearly better.")
     if save:
         jaxsched.save(best, save)
     if output:

@@ -1,4 +1,4 @@
-"""Fit a law to short runs, forecast the loss under any schedule, and choose one untrained."""
+"""Fit a law to short runs, forecast the loss under any schedule, and choose a long run's."""
 
 from jaxsched.forecast._fitting import fit
 from jaxsched.forecast._law import Law, load

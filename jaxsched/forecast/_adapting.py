@@ -26,6 +26,7 @@ _DIFFERENCES = [
 # noise is scaled by this power of the ratio of the slopes.
 _NOISE_BY_STEEPNESS = -0.25
 _OTHER_MODEL = 0.05  # losses that are this fraction off the law are surely of another model
+_STUCK = 0.005  # a run is stuck if its loss falls by less than this fraction as its steps double
 
 
 def adapt_to(
@@ -43,6 +44,11 @@ def adapt_to(
         report.warn(
             f"the loss of {curve.name} has lately risen by {rise:.1%}, as after a spike or when a"
             " model overfits. The law cannot follow that."
+        )
+    elif fitted.steps[-1] >= 2 * fitted.steps[0] and np.ptp(np.log(fitted.fitted)) < _STUCK:
+        report.warn(
+            f"the loss of {curve.name} has stayed near {fitted.losses[-1]:.4g} since step"
+            f" {fitted.steps[0]:,.0f}. If it diverged at its start, do not rely on the forecasts."
         )
     elif fitted.bias > POOR_FIT:
         report.warn(

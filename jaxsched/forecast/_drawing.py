@@ -46,6 +46,9 @@ def draw(
     for (_, steps, _, low, high), line in zip(forecasts, lines[len(curves) :], strict=True):
         shown = np.where(np.isfinite(high), high, top)  # matplotlib would leave out an endless band
         axes.fill_between(steps, low, shown, color=line.get_color(), alpha=0.2, linewidth=0)
+        if steps[0] == steps[-1]:  # a forecast for one step has no line or area to see
+            line.set_marker("o")
+            axes.vlines(steps[0], low[0], shown[0], color=line.get_color(), alpha=0.2, linewidth=6)
     axes.set(xlabel=axes.get_xlabel() or "step", ylabel=axes.get_ylabel() or "loss")
     add_legend(axes, lines, own_figure=ax is None)
     return axes

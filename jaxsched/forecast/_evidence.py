@@ -76,6 +76,13 @@ class Margins(NamedTuple):
         return cls(misfit=max(5e-4 + bias * min(bias / 1e-3, 10), known_error))
 
 
+class Warmup(NamedTuple):
+    """A rise of the rate to `peak` within `steps` steps."""
+
+    peak: float
+    steps: int
+
+
 @dataclasses.dataclass(frozen=True, eq=False)
 class Evidence:
     """All the curves that a law was fitted to, and the range of peaks and steps that they cover."""
@@ -85,11 +92,13 @@ class Evidence:
     margins: Margins
     diverged_peak: float | None = None  # the lowest peak that is known to diverge
     running: RunSoFar | None = None  # the run in progress that the law was adapted to
+    diverged_warmup: Warmup | None = None  # the gentlest warmup that is known to be too fast
 
     def with_divergence(self, diverged: Sequence[Ascent]) -> Self:
-        """The evidence with the lowest peak that is to blame for one of these diverged runs.
+        """The evidence with the peak and the warmup that are to blame for these diverged runs.
 
-        A peak is not to blame if a higher one trained, or the same one with a longer warmup.
+        A peak is not to blame if a higher one trained, or the same one with a longer warmup. The
+        warmup is then to blame, if it rose faster than that of every run that trained.
         """
         _, highest, warmup = self.steepest_ascent
         blamed = [
@@ -98,7 +107,22 @@ class Evidence:
             if ascent.peak > 1.01 * highest
             or (ascent.peak >= 0.99 * highest and ascent.warmup_steps >= 0.9 * warmup)
         ]
-        return dataclasses.replace(self, diverged_peak=min(blamed, default=None))
+        too_fast = [
+            Warmup(ascent.peak, ascent.warmup_steps)
+            for ascent in diverged
+            if ascent.peak not in blamed
+            and self._highest_rate_by(ascent.warmup_steps) < 0.9 * ascent.peak
+        ]
+        return dataclasses.replace(
+            self,
+            diverged_peak=min(blamed, default=None),
+            diverged_warmup=min(too_fast, key=lambda x: x.peak / (x.steps + 1), default=None),
+        )
+
+    def _highest_rate_by(self, step: int) -> float:
+        """The highest rate that a fitted run had reached by `step`, if its warmup was linear."""
+        ascents = [curve.ascent for curve in self.curves]
+        return max(x.peak * min((step + 1) / (x.warmup_steps + 1), 1) for x in ascents)
 
     @property
     def unsafe_peak(self) -> float:

@@ -40,12 +40,14 @@ _PRIOR_SPREADS = Parameters(
 def fit(runs: Any, results: StudyResult | None = None, *, loss: str | None = None) -> Law:
     """Fit the law to runs that share everything but the schedule. One of them must decay.
 
-    Early losses and diverged runs are left out. It warns of those runs, of one run alone, of steps
-    that do not fit their schedule, and of losses that the law does not describe.
+    Early losses are left out. A run that diverged is left out with a warning. It also warns if
+    there is only one schedule, if a run ends far from where its schedule does, or if the law does
+    not describe the losses.
 
     Args:
-        runs: a list, each `(schedule, steps, losses)`, `(schedule, log)`, or a log with rates.
-            `losses[i]` is the loss after `steps[i]` updates. Or else the batch of a study.
+        runs: a list of runs, or the batch of schedules that was given to `study`. Each run in a
+            list is `(schedule, steps, losses)`, `(schedule, log)`, or a log with rates.
+            `losses[i]` is the loss after `steps[i]` updates.
         results: what `study` returned for that batch, with `every=` set.
         loss: the name of the study's measurement to fit, if it has several.
     """

@@ -45,9 +45,10 @@ _DRAWN_COOLDOWN = 0.1  # the length of the cooldowns that `plot` draws, over the
 
 
 class Law:
-    """The loss of a training setup as a function of its schedule, from `fit`, `adapt` or `load`.
+    """A fitted formula for the loss of one training setup under any schedule.
 
-    Printing it shows the parameters, and the error on each fitted run.
+    `fit`, `Law.adapt` and `load` return one. Printing it shows the parameters, and the error on
+    each fitted run.
     """
 
     def __init__(self, parameters: Parameters, covariance: np.ndarray, evidence: Evidence) -> None:
@@ -56,10 +57,13 @@ class Law:
     def predict(
         self, schedule_or_batch: ScheduleLike, steps: Number | Sequence[float]
     ) -> jax.Array:
-        """Losses, of shape `[steps]` or `[batch, steps]`. It works under `jit`, `vmap` and `grad`.
+        """Forecast the loss after each of `steps` updates, as `[steps]` or `[batch, steps]`.
 
-        Outside a trace, it warns far from the fitted peaks and lengths. The law does not hold in
-        the first tenth of the fitted runs. The step of a jump has no gradient.
+        It warns if the schedule's peak or length is far from those of the fitted runs. The law does
+        not hold at steps within the first tenth of those runs.
+
+        It works under `jit`, `vmap` and `grad`, but gives no warnings there. There is no gradient
+        with respect to the step at which a rate jumps.
 
         Args:
             schedule_or_batch: a schedule, a function of the step, or a batch.
@@ -70,9 +74,10 @@ class Law:
     def interval(
         self, schedule_or_batch: ScheduleLike, steps: Number | Sequence[float]
     ) -> tuple[jax.Array, jax.Array]:
-        """`(low, high)` around `predict`, meant to hold nine real losses in ten.
+        """The band `(low, high)` around `predict`, meant to contain nine real losses in ten.
 
-        `high` is infinite near and above a peak that `fit` saw diverge.
+        `high` is infinite if the schedule may diverge: its peak is near or above that of a run that
+        `fit` saw diverge, or its warmup is as fast as one that diverged.
 
         Args:
             schedule_or_batch: a schedule, a function of the step, or a batch.
@@ -83,14 +88,18 @@ class Law:
         covariance = fresh_views(self._covariance)
         deviation = standard_deviations(law, covariance, evidence.units, schedule, steps)
         margin = jnp.hypot(deviation, evidence.model_error(law, prediction, steps))
-        high = jnp.where(prediction.peak >= evidence.unsafe_peak, jnp.inf, prediction.loss + margin)
+        may_diverge = (prediction.peak >= evidence.unsafe_peak) | self._is_too_fast(schedule, steps)
+        high = jnp.where(may_diverge, jnp.inf, prediction.loss + margin)
         return jnp.maximum(prediction.loss - margin, 0), high
 
     def adapt(self, run: Any) -> "Law":
-        """The law for a run in progress, which may be of a larger model and need not have decayed.
+        """Return a new law for a run that is still training.
 
-        Its `optimize` and `design` keep the rates that the run has already used. A run that has
-        diverged or is too short is refused.
+        The run may be of a larger model, and its rate need not have begun to decay. The new law's
+        `optimize` and `design` change only the steps that are still to come.
+
+        It raises a `ValueError` if the run has diverged, is not yet twice as long as its warmup, or
+        has fewer than four losses in the last three quarters of its steps.
 
         Args:
             run: `(schedule, steps, losses)`, `(schedule, log)`, or a log with rates.
@@ -103,14 +112,16 @@ class Law:
     def optimize(
         self, schedule: Schedule, *fields: str, total_steps: float | None = None
     ) -> Schedule:
-        """The same class, with the named numbers and choices tuned for the lowest final loss.
+        """Return a copy of the schedule, with the named fields tuned for the lowest final loss.
 
-        It never exceeds the highest peak that trained, nor shortens the warmup of that peak.
-        After `adapt`, it keeps the rates that the run has used.
+        The law cannot predict divergence. So the peak stays at or below the highest one that
+        trained, and the warmup is not made shorter than that run's. After `adapt`, the result has
+        the rates that the run has already used.
 
         Args:
             schedule: one schedule. The fields that are not named stay as they are.
-            fields: names, or paths as `replace` takes them.
+            fields: the fields to tune, as names or as the paths that `replace` takes. Each must
+                hold a number or a choice, such as `curve`.
             total_steps: the length of the run, which also becomes the schedule's `total_steps`; by
                 default the schedule's own length.
         """
@@ -155,15 +166,20 @@ class Law:
         return best
 
     def design(self, *, total_steps: float, warmup_steps: float | None = None) -> Schedule:
-        """The schedule with the lowest final loss, as far as the law can tell.
+        """Return the schedule with the lowest final loss, as far as the law can tell.
 
-        That is a linear or a cosine decay to 0, unless a short `Piecewise` of free form gains more
-        than the law can resolve. It never exceeds the highest peak that trained, nor shortens the
-        warmup of that peak. After `adapt`, it begins with the rates that the run has used.
+        It searches for a decay of any shape, as a short `Piecewise`, and compares it with a linear
+        and a cosine decay to 0. It returns the better of those two, unless the `Piecewise` wins by
+        a gap that can be trusted: about 0.01 for a language model, and more after a poor fit.
+
+        The law cannot predict divergence. So the peak stays at or below the highest one that
+        trained, and the warmup is at least as long as that run's. After `adapt`, the result begins
+        with the rates that the run has already used.
 
         Args:
             total_steps: the length of the run.
-            warmup_steps: the length of the warmup from 0; by default, and at least, the fitted one.
+            warmup_steps: the length of the warmup from 0; by default that of the fitted run with
+                the highest peak. A shorter one is lengthened to that, with a warning.
         """
         length = as_total_steps(total_steps, "design")
         if length is None:
@@ -182,13 +198,14 @@ class Law:
     ) -> "Axes":
         """Draw the fitted runs, and forecasts with their bands. Returns the matplotlib axes.
 
-        After `adapt`, it draws the run so far, and above each later step the loss that a cooldown
-        from that step would reach. That cooldown is a line to 0 which makes the run a tenth longer.
+        After `adapt`, it draws the run so far, and a curve that shows when to cool down. At each
+        later step, the curve is the final loss of a cooldown that starts at that step. The cooldown
+        is linear, ends at 0, and lasts a tenth of the steps before it.
 
         Args:
             schedules: those to forecast: one by one, in a list, in a dict of names, or a batch.
-            total_steps: how far to forecast; by default, what each schedule suggests, and for
-                the cooldowns twice the run so far.
+            total_steps: how far to forecast; by default each schedule's own length, and for the
+                cooldowns twice the run so far.
             ax: the matplotlib axes to draw in; by default new ones.
         """
         total_steps = as_total_steps(total_steps, "plot")
@@ -226,6 +243,13 @@ class Law:
     def _predictions(self, schedule: Schedule, steps: jax.Array) -> Prediction:
         return predictions(self._parameters, self._evidence.units, fresh_views(schedule), steps)
 
+    def _is_too_fast(self, schedule: Schedule, steps: jax.Array) -> jax.Array | bool:
+        """For each forecast, whether the rate rises as fast as in a warmup that diverged."""
+        if not (warmup := self._evidence.diverged_warmup):
+            return False
+        early = self._predictions(schedule, jnp.minimum(steps, float(warmup.steps + 1)))
+        return early.peak >= 0.98 * warmup.peak
+
     def _forecast(
         self, caller: str, given: ScheduleLike, steps: Number | Sequence[float]
     ) -> tuple[Prediction, Schedule, jax.Array]:
@@ -240,7 +264,13 @@ class Law:
                 raise ValueError(
                     f"{caller}: the schedule has rates that are negative or not finite."
                 )
-            reasons = self._evidence.reasons_for_doubt(prediction, np.asarray(counts))
+            reasons = list(self._evidence.reasons_for_doubt(prediction, np.asarray(counts)))
+            warmup = self._evidence.diverged_warmup
+            if warmup and np.any(self._is_too_fast(schedule, to_float(counts))):
+                reasons.append(
+                    f"the warmup may be too fast: a run that reached {wording.rate(warmup.peak)}"
+                    f" by step {warmup.steps:,} diverged."
+                )
             if message := " Also, ".join(reasons):
                 warnings.warn(f"{caller}: {message} Do not rely on the forecast.", stacklevel=3)
         return prediction, fresh_views(schedule), to_float(counts)

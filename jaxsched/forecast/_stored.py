@@ -2,16 +2,17 @@
 
 It is one JSON object:
 
-    jaxsched_law   the number of the format
-    parameters     the eleven parameters, by name
-    covariance     that of their logarithms, as a list of rows
-    units          the `rate` and the `steps` that the formula divides by
-    margins        the numbers that set the width of the bands, by name
-    diverged_peak  the lowest peak that is known to diverge, or null
-    runs           for each fitted run: its `name` and `length`; its `first` rate, `peak` and
-                   `warmup_steps`; and the lists `steps`, `losses` and `fitted`
-    running        null, or for an adapted law the run's `name` and `step`, and a sample of the
-                   rates that it has used, as the lists `steps`, `rates` and `tolerance`
+    jaxsched_law     the number of the format
+    parameters       the eleven parameters, by name
+    covariance       that of their logarithms, as a list of rows
+    units            the `rate` and the `steps` that the formula divides by
+    margins          the numbers that set the width of the bands, by name
+    diverged_peak    the lowest peak that is known to diverge, or null
+    diverged_warmup  the `peak` and `steps` of a warmup that was too fast; else null or absent
+    runs             for each fitted run: its `name` and `length`; its `first` rate, `peak` and
+                     `warmup_steps`; and the lists `steps`, `losses` and `fitted`
+    running          null, or for an adapted law the run's `name` and `step`, and a sample of the
+                     rates that it has used, as the lists `steps`, `rates` and `tolerance`
 
 Format 1 had only the ten parameters other than `E`, their covariance, and the runs.
 """
@@ -25,7 +26,7 @@ import numpy as np
 from jaxsched._files import AnyPath, write_whole
 from jaxsched._report import LoggedRates
 from jaxsched.forecast._ascent import Ascent
-from jaxsched.forecast._evidence import Evidence, FittedCurve, Margins, mean_bias
+from jaxsched.forecast._evidence import Evidence, FittedCurve, Margins, Warmup, mean_bias
 from jaxsched.forecast._formula import Parameters, Units
 from jaxsched.forecast._run_so_far import RunSoFar
 
@@ -62,6 +63,7 @@ def write_law(
         "units": evidence.units._asdict(),
         "margins": evidence.margins._asdict(),
         "diverged_peak": evidence.diverged_peak,
+        "diverged_warmup": evidence.diverged_warmup and evidence.diverged_warmup._asdict(),
         "runs": list(map(_encode_curve, evidence.curves)),
         "running": evidence.running and _encode_running(evidence.running),
     }
@@ -85,6 +87,7 @@ def read_law(path: AnyPath) -> tuple[Parameters, np.ndarray, Evidence]:
         if not np.isfinite(covariance).all():
             raise ValueError("its covariance is not finite")
         diverged, running = data["diverged_peak"], data["running"]
+        warmup = data.get("diverged_warmup")
         evidence = Evidence(
             curves,
             Units(*_positive_array(Units(**data["units"])).tolist()),
@@ -95,6 +98,7 @@ def read_law(path: AnyPath) -> tuple[Parameters, np.ndarray, Evidence]:
             ),
             None if diverged is None else _positive_array([diverged]).item(),
             None if running is None else _decode_running(running),
+            None if warmup is None else _decode_warmup(warmup),
         )
     except (KeyError, TypeError, ValueError, OverflowError, RecursionError) as error:
         cause = f"it has no {error}" if isinstance(error, KeyError) else error
@@ -144,6 +148,11 @@ def _decode_curve(run: _StoredRun) -> FittedCurve:
     lists = [list(run["steps"]), list(run["losses"]), list(run["fitted"])]
     steps, losses, fitted = _positive_array(lists).reshape(len(lists), -1)
     return FittedCurve(str(run["name"]), ascent, int(length), steps, losses, fitted)
+
+
+def _decode_warmup(warmup: dict[str, float]) -> Warmup:
+    peak, steps = _positive_array([warmup["peak"], warmup["steps"]], or_zero=True)
+    return Warmup(float(peak), int(steps))
 
 
 def _encode_running(running: RunSoFar) -> _StoredRunning:

@@ -99,6 +99,13 @@ def test_the_picture_shows_what_a_cooldown_from_each_step_reaches():
     plt.close(axes.figure)
 
 
+def test_the_picture_has_a_dot_where_only_a_cooldown_from_now_is_left():
+    axes = adapted("log").plot(total_steps=NOW + 100)
+    assert axes.lines[-1].get_marker() == "o"
+    assert set(axes.lines[-1].get_xdata()) == {NOW}
+    plt.close(axes.figure)
+
+
 @pytest.mark.parametrize(
     ("steps", "spoil", "message"),
     [
@@ -122,6 +129,12 @@ def test_a_run_beyond_the_end_is_refused_by_name():
             ValueError, match=r"big.csv is already at step 4,000.*total_steps=3,000"
         ):
             call(total_steps=3000)
+
+
+def test_a_run_that_never_learnt_gets_a_warning():
+    losses = 10.8 + 0.005 * np.random.default_rng(0).normal(size=len(STEPS))
+    with pytest.warns(UserWarning, match=r"big.csv has stayed near 10\.8.* since step 1,000"):
+        law().adapt(as_log(PLATEAU, STEPS, losses, name="big.csv"))
 
 
 def test_a_run_whose_loss_has_risen_gets_a_warning_and_a_wide_band():

@@ -77,10 +77,15 @@ def test_advice_avoids_a_peak_that_trained_once_and_diverged_once():
     assert top_of(fitted.design(total_steps=LENGTH))[1] == pytest.approx(PEAK / 2)
 
 
-def test_a_peak_is_not_blamed_for_a_missing_warmup():
+@pytest.mark.parametrize("warmup", [0, WARMUP // 2])
+def test_a_warmup_that_was_too_fast_is_blamed_and_its_peak_is_not(warmup, tmp_path):
     with pytest.warns(UserWarning, match="diverged"):
-        fitted = forecast.fit([*runs(), diverged(PEAK, warmup_steps=0)])
-    assert str(fitted) == str(law())
+        forecast.fit([*runs(), diverged(PEAK, warmup_steps=warmup)]).save(tmp_path / "law.json")
+    fitted = forecast.load(tmp_path / "law.json")
+    assert fitted.interval(wsd(), LENGTH) == law().interval(wsd(), LENGTH)
+    for steps in (warmup, warmup // 2):
+        with pytest.warns(UserWarning, match=f"reached 0.001 by step {warmup} diverged"):
+            assert fitted.interval(wsd(warmup_steps=steps), LENGTH)[1] == np.inf
 
 
 @pytest.mark.filterwarnings("ignore:fit. the fit is poor")

@@ -11,9 +11,11 @@ from tests.forecast.world import (
     LENGTH,
     PEAK,
     STEPS,
+    TRUTH,
     as_log,
     error_on_a_long_run,
     law,
+    law_with,
     rates_of,
     run,
     runs,
@@ -29,6 +31,14 @@ def test_it_recovers_a_known_law_and_prints_each_run():
         peak, steps, error, name = line.split(maxsplit=3)
         assert (peak, steps, name) == ("0.001", "4,000", f"run {index}")
         assert float(error) < 5e-4
+
+
+@pytest.mark.parametrize("changes", [{"q": 0.9}, {"C": 0.1}], ids=str)
+def test_the_runs_overrule_the_prior(changes):
+    # The usual truth is close to the prior, so a fit could match it without learning much.
+    long = wsd(total_steps=3 * LENGTH, decay_steps="30%")
+    real = true_losses(long, 3 * LENGTH, TRUTH | changes)
+    assert law_with(**changes).predict(long, 3 * LENGTH) == pytest.approx(real, abs=0.002)
 
 
 def test_early_losses_do_not_count():

@@ -25,6 +25,7 @@ def write_logs(header):
         js.save(schedule, f"{name}.json")
 
 
+@pytest.mark.program
 def test_the_command_recommends_ranks_and_draws():
     write_logs("step,loss,lr")
     js.save(wsd(total_steps=8000, decay_steps=100), "abrupt.json")
@@ -63,6 +64,7 @@ def test_the_command_marks_candidates_that_it_cannot_tell_apart():
     assert output.count("told apart") == 1
 
 
+@pytest.mark.program
 def test_the_command_on_a_run_in_progress():
     write_logs("step,loss,lr")
     constant, steps = wsd(total_steps=20_000), np.arange(100, 6001, 100)
@@ -113,6 +115,7 @@ def test_the_speed_benchmarks_peer_is_the_law():
 
 
 @pytest.mark.skipif(not CURVES.exists(), reason="the public curves are not in ../shared/curves")
+@pytest.mark.program
 def test_choosing_among_real_runs():
     real, _, low, high = rows = benchmark.choosing(CURVES)
     error, correlation, regret = benchmark.choice_scores(rows)
