@@ -85,7 +85,10 @@ def _draw_curves(
         label += "" if np.isfinite(must_be_finite[row]).all() else note
         is_one_point = np.isfinite(curves[row]).sum() == 1  # invisible without a marker
         marker = "o" if is_one_point else None
-        lines += ax.plot(x, curves[row], label=label, color=colour, linewidth=1.2, marker=marker)
+        # A run that a study loads from its folder may lack some points. Draw across those gaps.
+        is_drawn = ~np.isnan(curves[row]) if study else slice(None)
+        points = x[is_drawn], curves[row][is_drawn]
+        lines += ax.plot(*points, label=label, color=colour, linewidth=1.2, marker=marker)
     ax.set_xlabel("step" if study else "index in the curve")
     return lines
 

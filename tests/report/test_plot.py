@@ -122,3 +122,10 @@ def test_without_matplotlib(monkeypatch):
     monkeypatch.setitem(sys.modules, "matplotlib.axes", None)
     with pytest.raises(ImportError, match="pip install matplotlib"):
         js.plot(COSINE)
+
+
+def test_a_studys_curve_is_drawn_across_a_point_that_it_lacks():
+    curves = np.array([[3, np.nan, 1]])
+    result = js.StudyResult(curves[:, -1], np.array([10, 15, 20]), curves, updates=0)
+    (line,) = js.plot(js.take(GRID, [0]), results=result).lines
+    assert line.get_xydata().tolist() == [[10, 3], [20, 1]]

@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 import optax
 import orbax.checkpoint as ocp
-from flax import serialization
+import pytest
 
 import jaxsched as js
 
@@ -60,7 +60,11 @@ def save(state, path):
             checkpointer.save(path, state)
     else:
         path.write_bytes(
-            (pickle.dumps if path.suffix == ".pickle" else serialization.to_bytes)(state)
+            (
+                pickle.dumps
+                if path.suffix == ".pickle"
+                else pytest.importorskip("flax.serialization").to_bytes
+            )(state)
         )
 
 
@@ -78,7 +82,7 @@ def restore(target, path):
             return checkpointer.restore(path, target)
     if path.suffix == ".pickle":
         return pickle.loads(path.read_bytes())
-    return serialization.from_bytes(target, path.read_bytes())
+    return pytest.importorskip("flax.serialization").from_bytes(target, path.read_bytes())
 
 
 if __name__ == "__main__":
