@@ -12,7 +12,7 @@ import pytest
 import jaxsched as js
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
 MODULES = [
     m.name for m in pkgutil.walk_packages(js.__path__, "jaxsched.") if "__main__" not in m.name
 ]
@@ -63,19 +63,20 @@ def test_docstring_examples(name):
         run_doctest(test)
 
 
+def test_the_api_pages_show_every_public_name_once():
+    pages = "".join(page.read_text() for page in (ROOT / "docs" / "api").glob("*.md"))
+    public = [*js.__all__, *(f"forecast.{name}" for name in js.forecast.__all__), "compat.optax"]
+    assert sorted(re.findall(r"^::: jaxsched\.(\S+)", pages, re.M)) == sorted(public)
+
+
 @pytest.mark.parametrize("name", js.__all__)
-def test_every_public_name_is_documented(name):
-    public, reference = getattr(js, name), (ROOT / "docs" / "api.md").read_text()
-    if inspect.isfunction(public):
-        assert public.__doc__
-        listed = re.search(rf"`{name}\((.*?)\)`", reference)[1]
-        arguments = re.findall(r"\w+", re.sub(r"=[^,]*", "", listed))
-        assert arguments == list(inspect.signature(public).parameters)
-    else:
-        assert re.search(rf"`{name}[`(]", reference)
+def test_every_schedule_has_an_example_and_is_in_the_catalogue(name):
+    public = getattr(js, name)
     if inspect.isclass(public) and issubclass(public, js.Schedule) and public is not js.Schedule:
         assert ">>>" in public.__doc__
         assert f"`{name}(" in (ROOT / "docs" / "catalogue.md").read_text()
+    else:
+        assert public.__doc__
 
 
 def callables():
