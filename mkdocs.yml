@@ -41,4 +41,36 @@ plugins:
             show_source: false
 
 nav:
-  - index.md
+  - Start:
+      - Home: index.md
+      - tutorial.md
+      - catalogue.md
+  - Guides:
+      - sweeps.md
+      - studies.md
+      - training.md
+      - coming-from.md
+      - optax.md
+      - inspecting.md
+      - logs.md
+      - configs.md
+      - forecast.md
+      - your-own.md
+  - Reference:
+      - conventions.md
+      - training-reference.md
+      - cli.md
+      - benchmarks.md
+  - API:
+      - api/essentials.md
+      - api/schedules.md
+      - api/sweeps.md
+      - api/training.md
+      - api/files.md
+      - api/base.md
+      - api/forecast.md
+      - api/optax.md
+      - api/originals.md
+  - Development:
+      - development.md
+      - contributing.md
