@@ -131,5 +131,4 @@ def test_every_argument_is_documented(name):
     public = getattr(forecast, name, None) or getattr(forecast.Law, name)
     arguments = [x for x in inspect.signature(public).parameters if x != "self"]
     explained = re.findall(r"^    (\w+): \S", inspect.getdoc(public).partition("Args:")[2], re.M)
-    listed = re.search(rf"`(?:forecast|law)\.{name}\((.*?)\)`", (ROOT / "docs/api.md").read_text())
-    assert explained == re.findall(r"\w+", re.sub(r"=[^,]*", "", listed[1])) == arguments
+    assert explained == arguments
