@@ -1,6 +1,7 @@
 """`check` for an optimizer's state: the schedule in force, and the log since it last changed."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
 
 import jax
@@ -56,6 +57,11 @@ def _mismatches(history: RateHistory, log: Log | None) -> list[Finding]:
     # At the step of the change itself, some loggers still write the rate of the update before.
     is_since = (updates >= history.first_update + 1) | (history.first_update == 0)
     if not is_since.any():
+        warnings.warn(
+            f"check: {log.source} has no rate after update {history.first_update:,}, where the"
+            " schedule last changed, so nothing in it was compared. Check again with a later log.",
+            stacklevel=2,
+        )
         return []
     since = dataclasses.replace(log, rate_steps=updates[is_since], rates=log.rates[is_since])
     note = _ESTIMATED if history.counts_tokens and updates is log.rate_steps else ""

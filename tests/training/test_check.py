@@ -112,3 +112,12 @@ def test_a_log_need_fit_only_one_group():
 def test_bad_input(optimizer, message):
     with pytest.raises((TypeError, ValueError), match=message):
         js.check({"opt_state": optimizer.init(PARAMS)})
+
+
+def test_a_log_from_before_the_last_change_does_not_pass_as_checked():
+    run = LoggedRun(COSINE)
+    run.train(20)
+    stale = run.log()
+    run.train(10)
+    with pytest.warns(UserWarning, match="no rate after update 30.*nothing in it was compared"):
+        js.check(js.cool_down(run.state, steps=10), log=stale)
