@@ -199,7 +199,7 @@ def test_a_stated_length_decides_and_constants_do_not_count():
     assert updates_made(runs) == [20, 20, 6, 6, 6]
 
 
-class Halved(js.Schedule):
+class HalvedInner(js.Schedule):
     inner: js.Schedule
 
     def formula(self, step):
@@ -212,7 +212,7 @@ THEN_FALL = js.Join([LONG, FALL], boundaries=[1000])
 
 
 @pytest.mark.parametrize(
-    "rate", [THEN_CONSTANT, THEN_FALL, Halved(inner=LONG), js.Repeat(LONG, period_steps=1000)]
+    "rate", [THEN_CONSTANT, THEN_FALL, HalvedInner(inner=LONG), js.Repeat(LONG, period_steps=1000)]
 )
 def test_a_length_inside_a_schedule_is_not_cut_short_by_another(rate):
     for run in ({"rate": rate, "decay": WSD}, rate * WSD, js.Warmup(WSD + rate, steps=2)):
