@@ -72,7 +72,8 @@ def test_a_run_that_was_cooled_twice(schedule, clock, unit):
         run.train(20)
         lengths = {name: length * size for name, size in unit.items()}
         run.state = js.cool_down(run.state, **lengths, end_value=end)
-    assert js.check(run.state, log=run.log()) == []
+    with pytest.warns(UserWarning, match="nothing in it was compared"):
+        assert js.check(run.state, log=run.log()) == []
     run.train(20)
     assert js.check(run.state, log=run.log()) == []
     assert kinds(js.check(run.state, log=run.log(factor=1.5))) == ["log"]
