@@ -126,7 +126,7 @@ class Interval:
     def __post_init__(self) -> None:
         ends = (self.low, self.high)
         if not all(is_real(end) and np.ndim(end) == 0 for end in ends):
-            raise TypeError(f"{self}: low and high must be numbers, or both shares.")
+            raise TypeError(f"{self}: low and high must be numbers, or both percentages.")
         if not all(map(math.isfinite, ends)) or self.low > self.high:
             raise ValueError(f"{self}: give finite numbers, the lower one first.")
         if self.logarithmic and self.low <= 0:
@@ -158,7 +158,7 @@ def uniform(low: float | str | Share, high: float | str | Share) -> Interval:
     """An axis of `sample` that is spread evenly from `low` to `high`.
 
     Args:
-        low: the least number, or a share such as "1%".
+        low: the least number, or a percentage such as "1%".
         high: the greatest, likewise.
     """
     return Interval.between(low, high, logarithmic=False)
@@ -168,7 +168,7 @@ def log_uniform(low: float | str | Share, high: float | str | Share) -> Interval
     """An axis of `sample` whose logarithm is spread evenly: the usual choice for a rate.
 
     Args:
-        low: the least number, or a share such as "1%".
+        low: the least number, or a percentage such as "1%".
         high: the greatest, likewise.
     """
     return Interval.between(low, high, logarithmic=True)

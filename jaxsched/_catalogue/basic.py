@@ -86,7 +86,8 @@ class Ramp(Schedule):
 class LogRamp(Schedule):
     """From `init_value` to `end_value` in proportion to `log(1 + step)`, as DeepSpeed warms up.
 
-    It arrives at `steps`. Unlike a curve's, its shape depends on its length.
+    It rises fastest at first, and arrives at `steps`. For a value that grows by the same factor at
+    every step, as in a learning-rate range test, use `Ramp` with `curve="geometric"`.
 
     Args:
         init_value: the value at step 0.

@@ -74,7 +74,7 @@ class Record(RecordBase):
     _read = value_of
 
     def replace(self, **fields: object) -> Self:
-        """A checked copy with some fields changed. Shares follow their new base.
+        """A checked copy with some fields changed. Percentages follow the new total or peak.
 
         Args:
             fields: new values, by name. A field of an inner schedule goes by its own name, or

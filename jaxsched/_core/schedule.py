@@ -65,8 +65,8 @@ class Schedule(Record):
     def __check_init__(self) -> None:
         """Rules between fields: raise an error where one is broken. Each base class's runs too.
 
-        The fields are plain values, with shares worked out. It runs for each item of a batch. A
-        traced field cannot be checked, so the method stops as soon as it reads one.
+        The fields are plain values, with percentages worked out. It runs for each item of a batch.
+        A traced field cannot be checked, so the method stops as soon as it reads one.
         """
         if type(self).formula is Schedule.formula:
             raise TypeError(f"{type(self).__name__} has no formula: define formula(self, step).")
@@ -74,8 +74,8 @@ class Schedule(Record):
     def formula(self, step: jax.Array) -> Number:
         """The value at one step. Define this; to get a value, call the schedule itself.
 
-        Numeric fields are JAX float arrays, with shares worked out. Flags and choices are plain
-        Python values, and an absent optional field is None.
+        Numeric fields are JAX float arrays, with percentages worked out. Flags and choices are
+        plain Python values, and an absent optional field is None.
 
         Args:
             step: a float, never negative. Below 2**31 it is exact in comparisons, in `+`, `-`, `*`,
@@ -173,10 +173,10 @@ ScheduleOrNumber: TypeAlias = ScheduleLike | Number
 
 
 def resolve(schedule: ScheduleLike) -> Schedule:
-    """The same schedule with plain numbers in place of its shares.
+    """The same schedule with plain numbers in place of its percentages.
 
     Args:
-        schedule: a schedule or a batch. The shares of its inner schedules are resolved too.
+        schedule: a schedule or a batch. The percentages of inner schedules are resolved too.
 
     >>> js.resolve(js.WarmupCosine(peak_value=0.1, warmup_steps="5%", total_steps=1000))
     WarmupCosine(peak_value=0.1, total_steps=1000, warmup_steps=50)

@@ -18,11 +18,12 @@ _PERCENTAGE = re.compile(r"\s*([-+]?(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d{1,3})?)\s?%\s
 @jax.tree_util.register_pytree_node_class
 @dataclasses.dataclass(frozen=True, repr=False)
 class Share:
-    """A field as a share of `total_steps` or `peak_value`, which follows when that one changes.
+    """A percentage of `total_steps` or `peak_value`, given as a fraction.
 
-    `"5%"` is short for `Share(0.05)`. A count is rounded to the nearest whole step, a half upward.
+    `"5%"` is short for `Share(0.05)`. You need this class only if the fraction is traced or is an
+    array. A field that is a percentage follows when `total_steps` or `peak_value` changes.
 
-    The gradient ignores that rounding.
+    A count is rounded to the nearest step, and a half is rounded up. Gradients ignore the rounding.
 
     Args:
         fraction: a number, 0 or more, which may be traced.

@@ -83,7 +83,7 @@ def _fields_above_the_peak(survey: Survey) -> Iterator[Finding]:
             yield Finding(
                 _span_above(survey, limit),
                 f"{type(owner).__name__}'s {name}={rate(value)} is {value / peak:,.4g} times the"
-                f" peak of {rate(peak)}. It is a rate, not a ratio: for that share of the peak,"
+                f" peak of {rate(peak)}. It is a rate, not a ratio: for that much of the peak,"
                 f" give {rate(value * peak)}.",
                 "above-peak",
             )

@@ -96,13 +96,13 @@ def test_the_reports_understand_shares():
     [
         (
             lambda: js.WarmupConstant(peak_value=1, warmup_steps="5%"),
-            "warmup_steps='5%' has nothing",
+            "warmup_steps='5%' cannot be a percentage",
         ),
         (
             lambda: js.Ramp(init_value=1, end_value=js.Share(0.1), steps=5),
-            "end_value='10%' has nothing",
+            "end_value='10%' cannot be a percentage",
         ),
-        (lambda: RECIPE.replace(total_steps="50%"), "total_steps='50%' has nothing.*give a number"),
+        (lambda: RECIPE.replace(total_steps="50%"), "total_steps='50%' cannot be a percentage.*give a number"),
         (lambda: RECIPE.replace(warmup_steps="5"), "warmup_steps='5' .*like '5%'"),
         (lambda: RECIPE.replace(warmup_steps="5 %%"), "warmup_steps='5 %%' .*like '5%'"),
         (lambda: RECIPE.replace(warmup_steps="-5%"), "warmup_steps='-5%' is negative: give 0"),
@@ -110,7 +110,7 @@ def test_the_reports_understand_shares():
         (lambda: RECIPE.replace(warmup_steps=0.05), "warmup_steps=0.05 .*write '5%'"),
         (lambda: js.grid(RECIPE, warmup_steps=["5%", 0.1]), "warmup_steps=0.1 .*write '10%'"),
         (lambda: js.Share("5"), r"write Share\(0.05\)"),
-        (lambda: js.uniform("1%", 10), "both shares"),
+        (lambda: js.uniform("1%", 10), "both percentages"),
         (
             lambda: js.OneCycle(
                 peak_value=1, total_steps=9, warmup_steps=1, init_value="0%", curve="geometric"

@@ -60,7 +60,7 @@ class _AxolotlArguments(TrainerArguments):
         if method in ("grpo", "ebft"):  # these pass the ratio on to `Trainer`, which rounds up
             return 2 if ratio == 1 else math.ceil(self.total * (0.03 if ratio is None else ratio))
         if method and ratio != 0 and self.settings.is_in_config("max_steps"):
-            reason = f"is not set, and {method} takes its warmup as a share of the whole data set."
+            reason = f"is not set, and {method} takes its warmup as a fraction of all the data."
             self.settings.refuse("warmup_steps", reason)
         steps = min(int(0.03 * self.total), 100) if ratio is None else int(ratio * self.total)
         return 2 if steps == 1 else steps

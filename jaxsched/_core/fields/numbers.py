@@ -27,8 +27,8 @@ from jaxsched._core.fields.kinds import FieldValue, Kind, Leaves, Wrapper, accep
 LIKE_A_RATIO = "lies between 0 and 1, like a ratio: give a count, such as ratio * total_steps."
 OUT_OF_ORDER = "is not in order: list the steps from first to last."
 _NO_BASE = (
-    "has nothing to be a share of: give a number. Only the counts beside total_steps, and"
-    " init_value, end_value and min_value beside peak_value, can be shares."
+    "cannot be a percentage here: give a number. A count can be a percentage only in a class with"
+    " total_steps, and init_value, end_value or min_value only in a class with peak_value."
 )
 
 _LARGEST = float(np.finfo(np.float32).max)

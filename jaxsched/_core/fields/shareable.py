@@ -48,12 +48,12 @@ class Shareable(Wrapper):
 
     @property
     def takes(self) -> str:  # type: ignore[override]
-        return f"{self.inner.takes}, or a share of {self.base} such as '5%'"
+        return f"{self.inner.takes}, or a percentage of {self.base} such as '5%'"
 
     def accept(self, given: FieldValue) -> FieldValue:
         share = read_share(given)
         if isinstance(share, str):
-            reason = f"is not a number or a share of {self.base}: write it like 5, or like '5%'."
+            reason = f"is not a number or a percentage of {self.base}: write it like 5 or '5%'."
             raise BadValue(given, reason, error=TypeError)
         if not isinstance(share, Share):
             return self._suggesting_shares(self.inner.accept, given)
