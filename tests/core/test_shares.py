@@ -102,7 +102,10 @@ def test_the_reports_understand_shares():
             lambda: js.Ramp(init_value=1, end_value=js.Share(0.1), steps=5),
             "end_value='10%' cannot be a percentage",
         ),
-        (lambda: RECIPE.replace(total_steps="50%"), "total_steps='50%' cannot be a percentage.*give a number"),
+        (
+            lambda: RECIPE.replace(total_steps="50%"),
+            "total_steps='50%' cannot be a percentage.*give a number",
+        ),
         (lambda: RECIPE.replace(warmup_steps="5"), "warmup_steps='5' .*like '5%'"),
         (lambda: RECIPE.replace(warmup_steps="5 %%"), "warmup_steps='5 %%' .*like '5%'"),
         (lambda: RECIPE.replace(warmup_steps="-5%"), "warmup_steps='-5%' is negative: give 0"),
