@@ -19,6 +19,7 @@ from tests.catalogue.cases import CASES, ORDINARY
 pytestmark = pytest.mark.usefixtures("strict")
 
 STEPS = np.arange(-2, 130, dtype=np.int32)
+GRID = np.array([[0, 7, 10], [11, 64, 127]])
 EVEN_RESTARTS = ORDINARY[js.CosineRestarts].replace(period_growth=1)
 BUILT_IN = [
     cls
@@ -32,6 +33,11 @@ every_class = pytest.mark.parametrize("cls", BUILT_IN, ids=lambda cls: cls.__nam
 def assert_matches(actual, schedule, steps=STEPS, rtol=2e-6):
     expected = reference.values(js.to_config(schedule), steps)
     chex.assert_trees_all_close(np.asarray(actual, np.float64), expected, rtol=rtol, atol=0)
+
+
+def assert_matches_on_the_grid(result, schedule):
+    assert (result.shape, result.dtype, result.weak_type) == (GRID.shape, jnp.float32, False)
+    assert_matches(result.ravel(), schedule, GRID.ravel())
 
 
 def numeric_fields(schedule):
@@ -156,24 +162,26 @@ def test_one_trace_for_different_values(cls):
 
 
 @every_class
-def test_step_types_and_shapes(cls):
-    schedule, grid = ORDINARY[cls], np.array([[0, 7, 10], [11, 64, 127]])
-    dtypes = [
-        "int8",
-        "uint8",
-        "int16",
-        "uint16",
-        "int32",
-        "uint32",
-        "float16",
-        "bfloat16",
-        "float32",
-    ]
-    all_types = jax.jit(lambda s, steps: [s(steps.astype(dtype)) for dtype in dtypes])
-    on_host = [schedule(grid.astype(dtype)) for dtype in ("int64", "uint64", "float64")]
-    for result in [*all_types(schedule, grid), *on_host, schedule(grid.tolist())]:
-        assert (result.shape, result.dtype, result.weak_type) == (grid.shape, jnp.float32, False)
-        assert_matches(result.ravel(), schedule, grid.ravel())
+@pytest.mark.parametrize(
+    "dtypes",
+    [
+        pytest.param("uint8 bfloat16", id="narrowest"),
+        pytest.param(
+            "int8 int16 uint16 int32 uint32 float16 float32", id="others", marks=pytest.mark.program
+        ),
+    ],
+)
+def test_traced_step_types(cls, dtypes):
+    all_types = jax.jit(lambda s, steps: [s(steps.astype(dtype)) for dtype in dtypes.split()])
+    for result in all_types(ORDINARY[cls], GRID):
+        assert_matches_on_the_grid(result, ORDINARY[cls])
+
+
+@every_class
+def test_step_types_and_shapes_on_the_host(cls):
+    schedule = ORDINARY[cls]
+    for steps in (*map(GRID.astype, ("int64", "uint64", "float64")), GRID.tolist()):
+        assert_matches_on_the_grid(schedule(steps), schedule)
     for step in (7, 7.0, np.uint8(7), np.float32(7)):
         assert isinstance(schedule(step), jax.Array)
         assert_matches([schedule(step)], schedule, [7])
