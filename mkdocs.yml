@@ -9,6 +9,7 @@ theme:
   name: material
   font: false
   features: [content.code.copy, navigation.footer, navigation.sections, search.highlight]
+extra_css: [site.css]
 
 validation:
   anchors: warn
