@@ -26,6 +26,7 @@ from jaxsched._logs.names import (
     rate_rank,
     words,
 )
+from jaxsched._logs.shared_names import BEFORE_A_NUMBER, LONGEST_TEXT, UNIT, with_own_names
 
 # Each pattern that sees a whole line can begin only at the start of a word, or at one rare
 # character. That keeps the time linear in the length of the line.
@@ -37,15 +38,13 @@ _NUMBER = re.compile(
 _TIME_UNIT = re.compile(r" ?m?s\b(?![:=/])")  # after `step 412`, it shows that this is no count
 _MLFLOW_LINE = re.compile(r"\d{13} (\S+) (\d+)( \S+ \S+)?\s*")  # time, value, step, and a data set
 
-# The patterns below see only this many characters before a number.
-_LONGEST_TEXT = 120
-_BEFORE_A_NUMBER = re.compile(r"(?:\b(?:tensor|Array|np\.float\d\d)\(| -+|[\s:=\[(\"'`#*>])+$")
+# The patterns below see only the `LONGEST_TEXT` before a number.
 _BETWEEN_PHRASES = re.compile(r"[,|;:=\[\](){}\"'`*\t]|^\.|\. | - |  ")
 _IN_BRACKETS = re.compile(r"(?<=\w) ?\((\w+)\)$")  # the `(train)` of `Iter(train)`
 _FREE_WORD = re.compile(r"(?<![\w./-])[a-z]+(?![\w/-]|\.\w)")  # not in a path or a longer name
 _SETTING = re.compile(r"(?<![\w/])(\w+)=([A-Za-z][\w.-]*)")  # run=wide
 _RANK = re.compile(r"\b(rank)(\d+)\b")  # torchrun's prefix, `[rank3]:`
-_UNIT = re.compile(r"ms|s|secs?|seconds|[GM]i?B|\w+/s")
+_ENDS_IN_TRAIN = re.compile(r"\btrain(ing)?:? +$", re.IGNORECASE)
 _FILLERS = {"value", "is", "was", "of"}  # as in `loss is 2.5`
 # After one of these words, `step` is not the step that the run has reached: `time per step`.
 _NOT_THE_STEP = {"per", "time", "every", "each", "total", "max", "warmup", "micro", "accumulation"}
@@ -65,10 +64,10 @@ class _Caption:
 
 
 def _caption(text: str, request: Request) -> _Caption:
-    bare = _BEFORE_A_NUMBER.sub("", text)
+    bare = BEFORE_A_NUMBER.sub("", text)
     phrase = _BETWEEN_PHRASES.split(_IN_BRACKETS.sub(r"/\1", bare))[-1] if bare != text else ""
     parts = phrase.split()
-    if len(parts) > 1 and _UNIT.fullmatch(parts[0]):  # of the number before: `81.2ms loss`
+    if len(parts) > 1 and UNIT.fullmatch(parts[0]):  # of the number before: `81.2ms loss`
         del parts[0]
     while parts and parts[-1].lower() in _FILLERS:
         parts.pop()
@@ -104,6 +103,15 @@ def _ends_in_its_subject(parts: list[str], request: Request) -> bool:
     )
 
 
+def _with_epochs_named(texts: list[str]) -> list[str]:
+    """The texts between a line's numbers. In `Train: 3 [700/1400]`, the 3 can only be the epoch."""
+    for index in range(len(texts) - 3):
+        is_before_progress = texts[index + 1].strip() == "[" and texts[index + 2].strip() == "/"
+        if is_before_progress and _ENDS_IN_TRAIN.search(texts[index][-LONGEST_TEXT:]):
+            texts[index] += " epoch "
+    return texts
+
+
 @dataclasses.dataclass(slots=True)
 class _Record:
     """The numbers of one line by name, as they are written."""
@@ -118,6 +126,9 @@ class _LineReader:
 
     def __init__(self, request: Request) -> None:
         self._request = request
+        self._with_names = functools.lru_cache(256)(
+            lambda texts: _with_epochs_named(with_own_names(texts, request))
+        )
         self._caption = functools.lru_cache(4096)(lambda text: _caption(text, request))
         self._in_split = functools.lru_cache(4096)(self._name_in_split)
         self._is_value = functools.lru_cache(4096)(request.is_value)
@@ -129,12 +140,13 @@ class _LineReader:
     def read(self, line: str) -> _Record:
         """If a line names its step twice, it has two parts. The last whole one is returned."""
         pieces = _NUMBER.split(_COLOURS.sub("", line) if "\x1b" in line else line)
+        pieces[::2] = self._with_names(tuple(pieces[::2]))
         record, earlier = _Record(), None
         ending = pieces[-1].strip("[]()| \n").lower()
         split = ending if ending in SPLIT_WORDS else None  # as in `loss 2.5 [val]`
         for index in range(1, len(pieces), 2):  # texts and numbers alternate
             before, number, after = pieces[index - 1 : index + 2]
-            caption = self._caption(before[-_LONGEST_TEXT:])
+            caption = self._caption(before[-LONGEST_TEXT:])
             name, split = caption.name, caption.split or split
             if caption.is_count and not (number.endswith("%") or _TIME_UNIT.match(after)):
                 if record.counts.get(name, number) != number:
@@ -226,8 +238,8 @@ def read_console(lines: Iterable[str], columns: Columns) -> None:
 def _no_records(names: list[str], request: Request) -> ValueError:
     """The error for text in which no line is a record. `names` are those that its numbers have."""
     message = (
-        "It is no CSV or TSV, and no line names both a step and a loss or a rate, as"
-        " `step 10: loss 2.5` does."
+        "It is no table with commas, semicolons or tabs between its cells, and no line names both a"
+        " step and a loss or a rate, as `step 10: loss 2.5` does."
     )
     has_count = any(request.is_step(name) or is_epoch(name) for name in names)
     if has_count and any(map(request.is_value, names)):

@@ -69,6 +69,8 @@ def find_table(first_lines: list[str], request: Request) -> Table | None:
         is_step = [request.is_step(name) or is_epoch(name) for name in header]
         first_steps = itertools.compress(rows[0], is_step) if rows else ()
         is_table = not rows or any(map(_NUMBER.fullmatch, first_steps)) or _has_many_numbers(rows)
+        # Below a header with tabs, an editor may have turned those of the rows into spaces.
+        is_table &= len(rows) < 2 or max(map(len, rows)) > 1
     else:
         is_table = len(header) > 1 and _has_many_numbers(rows)
     if not is_table:
@@ -147,6 +149,8 @@ def _rows(lines: Iterable[str], table: Table) -> Iterator[tuple[int, list[str]]]
                 raise _open_quote(line)
             if not cells or ("#" in cells[0] and _is_comment(cells, table.starts_with_numbers)):
                 continue
+            if len(cells) == 1 and _is_other_output(cells[0], table):
+                continue
             if cells[0].strip() == table.header[0] and _names(cells) == table.header:
                 continue  # a logger writes the header again when a run is resumed
             if len(cells) > width and "".join(cells[0 if may_end_blank else width :]).strip():
@@ -206,6 +210,14 @@ def _is_comment(cells: list[str], starts_with_numbers: bool) -> bool:
     if not first.startswith("#") or _SPREADSHEET_ERROR.fullmatch(first):
         return False
     return starts_with_numbers or _count_numbers(cells[1:]) < 2
+
+
+def _is_other_output(line: str, table: Table) -> bool:
+    """Whether a line with no delimiter is a message among the rows, as in a copy from a notebook.
+
+    One that begins with a number is a damaged row.
+    """
+    return table.starts_with_numbers and not re.match(r"\s*[-+.]?\d", line)
 
 
 def _split(line: str, delimiter: str) -> list[str]:

@@ -43,6 +43,7 @@ def test_batches_that_have_only_their_epoch(read):
 
 PLACES = {
     "MAE": "[12:00:01.1] Epoch: [{e}]  [{i:3}/90]  eta: 0:10:00  loss: {i} (1.5)",
+    "timm": "Train: {e} [{i:4}/90 ( 11%)]  Loss: {i} (1.5)",
     "mmengine": "05/13 22:58:17 - INFO - Epoch(train)  [{next}][{i}/90]  loss: {i}",
     "examples, not batches": "Train Epoch: {next} [{i}00/9000 (1%)]\tLoss: {i}",
     "a unit after it": "| epoch {next} | {i}/ 90 batches | loss {i} | 7/8 correct",

@@ -36,6 +36,7 @@ SAME_RUN = {
     "a total with its own column": "".join(f",{line}\n" for line in CSV.splitlines())
     + "Average,1000,2.6,0.00016\n",
     "comments": CSV.replace("1000,", "# resumed, at last\n#750,9,9\n1000,"),
+    "messages among the rows": CSV.replace("1000,", "Saving\n1000,") + "/lib/a.py:9: Warning\n",
     "a first cell with #": "note,step,loss,lr\n#N/A,500,3.125,3e-4\n# Hi,1000,2.498,1.5e-4\n"
     "#REF!,1500,2.25,2.5e-5\n",
     "points between thousands": CSV.replace("1000,", "1.000,").replace("1500,", "1.500,"),
@@ -230,6 +231,7 @@ BAD = {
     "Line 4 is no mapping": (JSONL + "7\n", {}),
     "neither whole JSON": ('{\n"log_history": [', {}),
     "no 'log_history'": ('{\n"a": 1}', {}),
+    "commas, semicolons or tabs": ("step\tloss\n10   3.5\n20   2.5\n", {}),
     "UTF-8": (CSV.encode("utf-16"), {}),
 }
 
