@@ -15,6 +15,7 @@ from jaxsched._logs.names import (
     is_exported_value,
     is_held_out,
     is_wandb_step,
+    loss_rank,
     step_rank,
     words,
 )
@@ -45,6 +46,8 @@ class Curve:
     values: NDArray[np.float64]
 
     def __getitem__(self, part: NDArray[np.int64] | NDArray[np.bool_] | slice) -> Self:
+        if isinstance(part, np.ndarray) and part.dtype == bool and part.all():
+            return self  # a copy of a long curve would take much memory
         return dataclasses.replace(
             self, rows=self.rows[part], steps=self.steps[part], values=self.values[part]
         )
@@ -94,7 +97,8 @@ def _steps_in(
 ) -> tuple[str, NDArray[np.float64]]:
     """The name of the best axis for these rows, and its values there, or NaN where it has none.
 
-    Columns that are equally good must agree. One may stand in where another is blank.
+    Columns that are equally good must agree, also beside the other losses: an evaluation may give
+    only an `iter` that counts batches. One column may stand in where another is blank.
     """
     if asked := columns.request.step or columns.format_step:
         ranks: dict[str, Rank] = dict.fromkeys(columns.called(asked, "step"), ())
@@ -118,12 +122,24 @@ def _steps_in(
         raise ValueError(f"{name!r} never has a {next(iter(ranks))!r} beside it, as in {where}.")
     best = min(ranks[step_name] for step_name in beside)
     names = [step_name for step_name in beside if ranks[step_name] == best]
+    if len(equals := [step_name for step_name in ranks if ranks[step_name] == best]) > 1:
+        _refuse_steps_that_disagree(columns, equals, name)
     steps = columns.numbers(names[0]).at(rows)
-    for other in (columns.numbers(step_name).at(rows) for step_name in names[1:]):
-        if np.any(np.abs(other - steps) > 0):
-            raise unclear("step", names)
-        steps = np.where(np.isnan(steps), other, steps)
+    for other in names[1:]:
+        steps = np.where(np.isnan(steps), columns.numbers(other).at(rows), steps)
     return names[0], steps
+
+
+def _refuse_steps_that_disagree(columns: Columns, step_names: list[str], name: str) -> None:
+    filled = columns.filled()
+    for value_name in (it for it in filled if it == name or loss_rank(it) is not None):
+        rows = np.asarray(filled[value_name].rows, np.int64)
+        steps = [filled[step_name].at(rows) for step_name in step_names]
+        if np.any(np.fmax.reduce(steps) > np.fmin.reduce(steps)):
+            raise ValueError(
+                f"{unclear('step', step_names)} If you name one that counts batches, give the"
+                " number of updates in a batch as updates_per_step, such as 1/8."
+            )
 
 
 def _ends_with_a_total(curve: Curve) -> bool:
@@ -132,12 +148,12 @@ def _ends_with_a_total(curve: Curve) -> bool:
         return False
     last = np.array([curve.steps[-1], curve.values[-1]])
     sums = np.array([curve.steps[:-1].sum(), curve.values[:-1].sum()])
-    # Values in proportion to the steps, such as the rates of a warmup, would pass by chance.
-    if np.allclose(curve.values * last[0], curve.steps * last[1], rtol=1e-3, atol=0):
-        return False
     means = sums / (len(curve.steps) - 1)
     is_mean = np.allclose(last, means, rtol=1e-3, atol=0) and last[0] < curve.steps[-2]
-    return bool(is_mean or np.allclose(last, sums, rtol=1e-3, atol=0))
+    if not (is_mean or np.allclose(last, sums, rtol=1e-3, atol=0)):
+        return False
+    # Values in proportion to the steps, such as the rates of a warmup, would pass by chance.
+    return not np.allclose(curve.values * last[0], curve.steps * last[1], rtol=1e-3, atol=0)
 
 
 def _ends_with_a_glued_step(steps: NDArray[np.float64]) -> bool:

@@ -1,6 +1,7 @@
 """Which columns hold the losses and the rates, and which rows belong to the run that is meant."""
 
 import re
+from collections.abc import Iterable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -156,8 +157,13 @@ def _best_ranked(columns: Columns, rank: Ranker) -> list[str]:
         for name in columns.filled()
         if (name_rank := rank(name)) is not None and not _is_final_summary(name, columns)
     }
+    carried_over = carried_over_losses(columns, ranks)
+    for name in carried_over:
+        if len(set(columns.numbers(name).values)) == 1:  # it was measured before the log began
+            del ranks[name]
     best = min(ranks.values(), default=None)
     names = [name for name in ranks if ranks[name] == best]
+    names = [name for name in names if name not in carried_over] or names
     # Beside an average, a total is the sum over all tokens, as MaxText's `eval/total_loss` is.
     if any(AVERAGE_WORDS.intersection(words(name)) for name in names):
         return [name for name in names if "total" not in words(name)] or names
@@ -177,6 +183,26 @@ def training_loss(columns: Columns) -> str | None:
         if loss_rank(name) is not None and not is_held_out(name)
     }
     return max(losses, key=lambda name: len(losses[name].rows), default=None)
+
+
+def carried_over_losses(columns: Columns, names: Iterable[str]) -> set[str]:
+    """Those validation losses that are the latest evaluation's, repeated beside each new loss."""
+    held_out = [name for name in names if is_held_out(name) and loss_rank(name) is not None]
+    if not held_out or not (training := training_loss(columns)):
+        return set()
+    filled = columns.filled()
+    return {name for name in held_out if _is_carried_over(filled[name], filled[training])}
+
+
+def _is_carried_over(column: Column, training: Column) -> bool:
+    values = np.asarray(column.values)
+    is_repeat = values[1:] == values[:-1]
+    # A loss that has converged repeats too, but earlier on, each of its values came only once.
+    if len(values) < 4 or np.any(~is_repeat[1:] & ~is_repeat[:-1]):
+        return False
+    losses = training.at(np.asarray(column.rows))
+    has_moved = (losses[1:] < losses[:-1]) | (losses[1:] > losses[:-1])  # not so for a blank
+    return bool(2 * np.sum(is_repeat & has_moved) >= len(is_repeat))
 
 
 def rows_of_one_run(columns: Columns, name: str, held_out: bool) -> NDArray[np.int64]:
@@ -212,6 +238,8 @@ def _labels_among(column: LabelColumn, codes: NDArray[np.float64]) -> dict[str, 
 
 def sign_of_labelled_runs(columns: Columns, curve: Curve) -> str | None:
     """A warning if records of one step disagree, and differ in a column such as `seed`."""
+    if not columns.labels():
+        return None
     order = np.argsort(curve.steps, kind="stable")
     steps, values = curve.steps[order], curve.values[order]
     is_repeat = (steps[1:] == steps[:-1]) & (values[1:] != values[:-1])

@@ -59,10 +59,12 @@ class Column:
                 self.add(row, cell)
 
     def at(self, rows: NDArray[np.int64]) -> NDArray[np.float64]:
-        """The values in these rows, with NaN where the column has none."""
+        """The values in these rows, with NaN where the column has none. It may be a view."""
         if not self.rows:
             return np.full(len(rows), np.nan)
         own_rows = np.asarray(self.rows)
+        if np.array_equal(own_rows, rows):  # the usual case needs no further memory
+            return np.asarray(self.values)
         index = np.searchsorted(own_rows, rows).clip(max=len(own_rows) - 1)
         return np.where(own_rows[index] == rows, np.asarray(self.values)[index], np.nan)
 

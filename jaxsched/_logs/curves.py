@@ -4,6 +4,8 @@
 leaves out the records that the run abandoned.
 """
 
+import numpy as np
+
 from jaxsched._logs.axis import (
     Curve,
     in_updates,
@@ -14,6 +16,7 @@ from jaxsched._logs.axis import (
 )
 from jaxsched._logs.choosing import (
     apply_where,
+    carried_over_losses,
     choose_values,
     rows_of_one_run,
     sign_of_labelled_runs,
@@ -68,7 +71,14 @@ def _as_logged(columns: Columns, name: str, warnings: list[str], *, held_out: bo
     curve = pair_with_steps(columns, name, rows_of_one_run(columns, name, held_out), warnings)
     if is_held_out(name):
         curve = without_running_evaluations(curve, columns.numbers(curve.step_name))
-    return with_unit(columns, curve)
+    curve = with_unit(columns, curve)
+    if carried_over_losses(columns, [name]):
+        warnings.append(
+            f"{name!r} repeats the latest evaluation in each {columns.row_name}. A value is kept"
+            " only where it first appears, which may be a little after its evaluation."
+        )
+        curve = curve[np.append(True, curve.values[1:] != curve.values[:-1])]
+    return curve
 
 
 def _training_curve(columns: Columns, scales_updates: bool) -> Curve | None:

@@ -57,16 +57,8 @@ def final_history(curve: Curve, training: Curve | None, warnings: list[str]) -> 
     A validation loss is logged too rarely to show every rollback. So those of the `training` loss
     count for it too.
     """
-    kept, is_dip, _ = _replay(curve)
-    history, others = curve[kept], curve[~is_dip]
-    if warning := _sign_of_several_runs(curve, history, is_dip):
-        warnings.append(warning)
-    elif history.steps[-1] < others.steps.max():
-        warnings.append(
-            f"The run went back and was abandoned at step {others.steps.max():,.0f}. The values of"
-            f" {curve.name!r} after step {history.steps[-1]:,.0f} are left out."
-        )
-    if training is None:
+    history = curve if _ascends(curve) else _own_history(curve, warnings)
+    if training is None or _ascends(training):
         return history
 
     rollbacks = training[_replay(training)[2]]
@@ -81,6 +73,24 @@ def final_history(curve: Curve, training: Curve | None, warnings: list[str]) -> 
             f" {history.steps[is_abandoned][0]:,.0f}."
         )
     return history[~is_abandoned]
+
+
+def _ascends(curve: Curve) -> bool:
+    return bool(np.all(curve.steps[1:] > curve.steps[:-1]))
+
+
+def _own_history(curve: Curve, warnings: list[str]) -> Curve:
+    """The records that are left after the curve's own rollbacks, dips and repeated steps."""
+    kept, is_dip, _ = _replay(curve)
+    history, furthest = curve[kept], curve.steps[~is_dip].max()
+    if warning := _sign_of_several_runs(curve, history, is_dip):
+        warnings.append(warning)
+    elif history.steps[-1] < furthest:
+        warnings.append(
+            f"The run went back and was abandoned at step {furthest:,.0f}. The values of"
+            f" {curve.name!r} after step {history.steps[-1]:,.0f} are left out."
+        )
+    return history
 
 
 def _replay(

@@ -145,7 +145,96 @@ def test_text_that_cannot_be_read(read, text, message):
         read(text, "out.log")
 
 
-@pytest.mark.parametrize("piece", ["1", "1,", "1.", " ", "a", "a-", "(", "\x1b[", "-", "step "])
+@pytest.mark.parametrize(
+    "piece", ["1", "1,", "1.", " ", "a", "a-", "(", "\x1b[", "-", "step ", "1/", "a/", "val/"]
+)
 def test_a_long_line_does_not_hang(read, piece):
     """A pattern with a quadratic worst case would take many minutes here."""
     assert lists(read(f"x{piece * 100_000}x\n{printed('step {step} loss {loss}')}")) == LOSSES
+
+
+SHARED_NAMES = [
+    "train/val loss: 9.0/{loss}",
+    "val/train loss: {loss} / 9.0",
+    "Loss (Train/Val): 9.0/{loss} | acc (train/val): 0.5/0.4",
+    "mean loss [train|val] = [9.0]|[{loss}]",
+    "loss (train, val) = (9.0, {loss})",
+    "train, val loss: 9.0, {loss}",
+    "loss train/val/test 9.0/{loss}/8.0",
+    "train loss/val loss: 9.0/{loss}",
+    "train_loss/val_loss=9.0/{loss}",
+    "train vs val loss: 9.0 vs {loss} acc 0.5",
+    "train & val loss: 9.0 {loss}",
+    "train/val_loss: 9.0/{loss}",
+    "train-loss/val-loss: 9.0/{loss}",
+    "train loss, val loss: 9.0, {loss}",
+    "(train loss, val loss) = (9.0, {loss})",
+    "train/val loss: tensor(9.0)/tensor({loss})",
+    "loss: {{'train': 9.0, 'val': {loss}}}",
+    "loss 9.0 train, {loss} val",
+    "loss 9.0 (train) {loss} (val) acc 0.5",
+    "[train] loss 9.0 [val] loss {loss}",
+    "loss train 9.0 val {loss} acc 0.5",
+    "tr/val loss 9.0/{loss}",
+    "train loss/acc: 9.0/0.5 val acc/loss: 0.4/{loss}",
+    "loss train: 9.0, val: {loss}",
+    "train loss 9.0 (val {loss})",
+    "train_loss 9.0 / val {loss} / test 8.0",
+    "loss: train 9.0, val {loss}",
+    "loss 9.0 (train), {loss} (val)",
+    "loss {loss} [val] loss 9.0 [train]",
+]
+
+
+@pytest.mark.parametrize("form", SHARED_NAMES)
+def test_numbers_that_share_a_name(read, form):
+    log = read(printed(f"step {{step}} | {form}"), "out.log")
+    assert lists(log) == LOSSES
+    assert "val" in log.loss_name.lower()
+    assert lists(read(printed(f"step {{step}} | {form}"), "out.log", loss=log.loss_name)) == LOSSES
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "epoch/step: 1/{step} loss {loss}",
+        "train/step {step}/900 train/loss {loss}",
+        "step {step} acc/loss: 0.5/{loss}",
+        "step {step} train/val loss: {loss}",
+        "step {step} train/val loss: {loss}/None",
+        "step {step} train/val loss: {loss}, 300 tokens",
+        "step {step} loss {loss}, 300 tokens",
+        "step {step} took 81 ms, loss {loss}, 45%",
+        "step {step} acc, loss: 0.5, {loss}",
+        "step {step} loss (last/mean): 9.0/{loss}",
+        "step {step} / loss {loss} / 300 ms",
+        "step {step} train loss {loss}, eval 3.5s",
+        "step {step} train loss {loss}, val 3/20",
+        "step {step} train loss {loss}, train acc 0.5, val 0.4",
+    ],
+)
+def test_pairs_without_a_validation_loss(read, form):
+    log = read(printed(form), "out.log")
+    assert lists(log) == LOSSES
+    assert "val" not in log.loss_name
+
+
+def test_a_pair_of_a_loss_and_a_rate(read):
+    assert lists(read("step 10 lr/loss: 0.1/2.5\n", "out.log")) == ([10], [2.5], [10], [0.1])
+
+
+def test_numbers_that_nothing_tells_apart(read):
+    text = printed("step {step} loss: 9.0/{loss}")
+    with pytest.raises(ValueError, match=r"which is the loss.*'loss/0', 'loss/1'"):
+        read(text, "out.log")
+    assert lists(read(text, "out.log", loss="loss/1")) == LOSSES
+    with pytest.raises(ValueError, match=r"which is the rate.*'lr/0', 'lr/1'"):
+        read("step=1, lr=[0.1, 0.01]\n", "out.log")
+    assert read("step=1, lr=[0.1, 0.1]\n", "out.log").rates.tolist() == [0.1]
+
+
+def test_an_evaluation_that_gives_only_the_count_of_batches(read):
+    text = "iter 40 | step 10: loss 7\niter 40: val loss 6.5\niter 80: val loss 5.25\n"
+    with pytest.raises(ValueError, match=r"which is the step.*'iter', 'step'.*counts batches"):
+        read(text, "out.log")
+    assert lists(read(text, "out.log", step="iter", updates_per_step=1 / 4)) == LOSSES

@@ -142,3 +142,25 @@ def test_a_glued_step_in_the_last_row(read):
     with pytest.warns(UserWarning, match="line 5 looks like two that a killed job glued"):
         assert read(table(10, 20, 30, 420)).steps.tolist() == [10, 20, 30]
     assert read(table(10, 20, 30, 400)).steps.tolist() == [10, 20, 30, 400]
+
+
+def beside_training(*validation):
+    rows = (f"{step},{20 - step},{loss}\n" for step, loss in enumerate(validation, 1))
+    return "step,loss,val_loss\n" + "".join(rows)
+
+
+def test_a_validation_loss_that_is_carried_over_counts_once(read):
+    with pytest.warns(UserWarning, match="repeats the latest evaluation"):
+        assert lists(read(beside_training("", 5, 5, 5, 4, 4, 4, 3)))[:2] == ([2, 5, 8], [5, 4, 3])
+    assert read(beside_training(5, 5, 5, 5)).loss_name == "loss"
+
+
+def test_a_validation_loss_that_has_converged_is_all_kept(read):
+    losses = [5, 4, 3, 3, 3, 3, 3, 3]
+    assert read(beside_training(*losses)).losses.tolist() == losses
+
+
+def test_the_evaluations_own_lines_are_preferred_to_their_copies(read):
+    lines = [f"step {s} | loss train: {20 - s}, val: {5 if s <= 3 else 4}\n" for s in range(1, 7)]
+    lines.insert(3, "step 3: val loss 4\n")
+    assert lists(read("".join(lines), "out.log")) == ([3], [4], [], [])
