@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxsched._core import brief, suggest
 from jaxsched._logs.axis import Curve
-from jaxsched._logs.columns import Column, Columns, LabelColumn, listed, unclear
+from jaxsched._logs.columns import Column, Columns, LabelColumn, label_text, listed, unclear
 from jaxsched._logs.names import (
     AVERAGE_WORDS,
     Ranker,
@@ -75,7 +75,7 @@ def _is_same_label(text: str, wanted: object) -> bool:
     try:
         return float(text) == float(str(wanted))
     except ValueError:
-        return text == str(wanted).strip()
+        return text == label_text(wanted)
 
 
 def _keep_columns_of_runs(columns: Columns, runs: set[str]) -> None:

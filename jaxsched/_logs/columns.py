@@ -6,6 +6,7 @@ events of one step. A column may have values in only some of the rows.
 
 import dataclasses
 import re
+import unicodedata
 from array import array
 from collections.abc import Collection
 
@@ -82,7 +83,7 @@ class LabelColumn(Column):
     codes: dict[str, int] = dataclasses.field(default_factory=dict)
 
     def add(self, row: int, cell: object) -> None:
-        if cell is not None and (text := str(cell).strip()):
+        if cell is not None and (text := label_text(cell)):
             self.values.append(self.codes.setdefault(text, len(self.codes)))
             self.rows.append(row)
 
@@ -153,6 +154,11 @@ class Columns(dict[str, Column | None]):
     def place(self, row: int) -> str:
         """For example, `line 1,200`."""
         return f"{self.row_name} {row:,}"
+
+
+def label_text(cell: object) -> str:
+    """macOS may store `é` as two characters. That makes no other run of it."""
+    return unicodedata.normalize("NFC", str(cell).strip())
 
 
 def listed(names: Collection[str]) -> str:

@@ -164,3 +164,8 @@ def test_the_evaluations_own_lines_are_preferred_to_their_copies(read):
     lines = [f"step {s} | loss train: {20 - s}, val: {5 if s <= 3 else 4}\n" for s in range(1, 7)]
     lines.insert(3, "step 3: val loss 4\n")
     assert lists(read("".join(lines), "out.log")) == ([3], [4], [], [])
+
+
+def test_an_accent_may_be_stored_in_two_ways(read):
+    text = "run,step,loss\ncaf\u00e9,1,3\ncafe\u0301,2,2\nother,1,9\n"
+    assert read(text, where={"run": "cafe\u0301"}).losses.tolist() == [3, 2]
