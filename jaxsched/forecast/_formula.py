@@ -60,30 +60,51 @@ def split_into_cells(steps: Array, edges: Array) -> tuple[Array, Array]:
     return remaining[..., :1] - remaining[..., :-1], remaining[..., :-1] - remaining[..., 1:]
 
 
+class Cells:
+    """The sums over the cells on the last axis. A cell is `widths` updates at `rates`."""
+
+    def __init__(self, units: Units, rates: Array, widths: Array) -> None:
+        xp = self._xp = numpy_for(rates)
+        # An update at rate 0 does nothing, but the logarithm of 0 would spoil the gradient. So such
+        # a cell gets the rate 1 and the width 0.
+        is_positive = rates > 0
+        self._units, self._rates = units, xp.where(is_positive, rates / units.rate, 1)
+        self._log_rates, self.widths = xp.log(self._rates), xp.where(is_positive, widths, 0)
+        self._sum_of_later_rates = xp.cumsum((self._rates * self.widths)[..., ::-1], -1)[..., ::-1]
+
+    def learning(self, r: Number, h: Number) -> Array:
+        """A step at a higher rate learns more, but less than in proportion."""
+        per_step = self._xp.exp(r * self._log_rates) * (1 + h) / (self._rates + h)
+        return (1 + (per_step * self.widths).sum(-1)) / self._units.steps
+
+    def noise_weights(self, C: Number, beta: Number) -> Array:
+        """A step's noise fades as the rates of later steps add up, so recent cells weigh most."""
+        xp = self._xp
+        unfaded = xp.exp(-beta * xp.log(1 + C * self._sum_of_later_rates))
+        return xp.concatenate([unfaded[..., 1:], xp.ones_like(unfaded[..., :1])], -1) - unfaded
+
+    def added_noise(self, q: Number) -> Array:
+        """The noise that each cell's rate would leave if it were held for ever."""
+        return self._xp.exp(q * self._log_rates)
+
+
 def loss_of_cells(law: Parameters, units: Units, rates: Array, widths: Array) -> LossOfCells:
-    """The loss after all the cells on the last axis. A cell is `widths` updates at `rates`."""
-    xp = numpy_for((law, rates))
-    # An update at rate 0 does nothing, but the logarithm of 0 would spoil the gradient. So such a
-    # cell gets the rate 1 and the width 0.
-    is_positive = rates > 0
-    rates = xp.where(is_positive, rates / units.rate, 1)
-    log_rates, widths = xp.log(rates), xp.where(is_positive, widths, 0)
-
-    # Learning: a step at a higher rate learns more, but less than in proportion.
-    learning_per_step = xp.exp(law.r * log_rates) * (1 + law.h) / (rates + law.h)
-    learning = (1 + (learning_per_step * widths).sum(-1)) / units.steps
-    reducible_loss = law.A * learning**-law.alpha * (1 + law.D / (learning + law.D))
-
-    # Noise: each step adds some, and that fades as the rates of the later steps add up. So the
-    # noise is a weighted sum over the rates, in which the most recent ones weigh the most.
-    sum_of_later_rates = xp.cumsum((rates * widths)[..., ::-1], -1)[..., ::-1]
-    unfaded = xp.exp(-law.beta * xp.log(1 + law.C * sum_of_later_rates))
-    weights = xp.concatenate([unfaded[..., 1:], xp.ones_like(unfaded[..., :1])], -1) - unfaded
-    noise = (weights * xp.exp(law.q * log_rates)).sum(-1)
-
+    """The loss after all the cells on the last axis."""
+    cells = Cells(units, rates, widths)
+    learning, weights = cells.learning(law.r, law.h), cells.noise_weights(law.C, law.beta)
+    reducible_loss = _reducible_loss(law, learning)
     noise_scale = law.B + law.E * reducible_loss
     gain_per_step = law.alpha * reducible_loss / (learning * units.steps)
     return LossOfCells(
-        loss=law.L0 + reducible_loss + noise_scale * noise,
-        sensitivity=gain_per_step[..., None] * widths + noise_scale[..., None] * weights,
+        loss=loss_of_sums(law, learning, noise=(weights * cells.added_noise(law.q)).sum(-1)),
+        sensitivity=gain_per_step[..., None] * cells.widths + noise_scale[..., None] * weights,
     )
+
+
+def loss_of_sums(law: Parameters, learning: Array, noise: Array) -> Array:
+    reducible_loss = _reducible_loss(law, learning)
+    return law.L0 + reducible_loss + (law.B + law.E * reducible_loss) * noise
+
+
+def _reducible_loss(law: Parameters, learning: Array) -> Array:
+    return law.A * learning**-law.alpha * (1 + law.D / (learning + law.D))

@@ -1,12 +1,14 @@
 """Finding the law's most probable parameters for some curves, and how uncertain they are."""
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 import scipy
 
 from jaxsched.forecast._evidence import FittedCurve
-from jaxsched.forecast._formula import Parameters, Units, loss_of_cells, split_into_cells
+from jaxsched.forecast._formula import Cells, Parameters, Units, loss_of_sums, split_into_cells
 from jaxsched.forecast._selection import BinnedCurve
 
 # The law's errors are nearly the same from one step to the next. So, against the prior, all the
@@ -37,7 +39,27 @@ class Points:
         self._rates, self._widths = map(np.concatenate, zip(*map(_cells_of, curves), strict=True))
 
     def predicted(self, law: Parameters, units: Units) -> np.ndarray:
-        return np.asarray(loss_of_cells(law, units, self._rates, self._widths).loss)
+        return self.predictor(units)(law)
+
+    def predictor(self, units: Units) -> Callable[[Parameters], np.ndarray]:
+        """`predicted` as a function of the law alone, for a search.
+
+        A search finds its slopes by changing one parameter at a time. That leaves most of the sums
+        over the cells as they were, so the latest ones are remembered.
+        """
+        cells, remembered = Cells(units, self._rates, self._widths), functools.lru_cache(maxsize=4)
+        learning, weights = remembered(cells.learning), remembered(cells.noise_weights)
+        added_noise = remembered(cells.added_noise)
+
+        @remembered
+        def noise(q: float, C: float, beta: float) -> np.ndarray:
+            return np.asarray((weights(C, beta) * added_noise(q)).sum(-1))
+
+        def predicted(law: Parameters) -> np.ndarray:
+            r, h, q, C, beta = map(float, (law.r, law.h, law.q, law.C, law.beta))
+            return np.asarray(loss_of_sums(law, learning(r, h), noise(q, C, beta)))
+
+        return predicted
 
     def beside(self, law: Parameters, units: Units) -> tuple[FittedCurve, ...]:
         """Each curve's losses beside those of the law."""
@@ -57,12 +79,13 @@ def solve(points: Points, units: Units, prior: Estimate) -> Estimate:
     """
     variances, directions = np.linalg.eigh(prior.covariance)
     axes = directions * np.sqrt(np.maximum(variances, 0))
+    predicted = points.predictor(units)
 
     def parameters(z_scores: np.ndarray) -> Parameters:
         return Parameters(*(np.array(prior.medians) * np.exp(axes @ z_scores)).tolist())
 
     def log_errors(z_scores: np.ndarray) -> np.ndarray:
-        return np.log(points.predicted(parameters(z_scores), units) / points.losses)
+        return np.log(predicted(parameters(z_scores)) / points.losses)
 
     def best_fit(noise: float, sample_size: float) -> scipy.optimize.OptimizeResult:
         def residuals(z_scores: np.ndarray) -> np.ndarray:
