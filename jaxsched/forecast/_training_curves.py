@@ -29,6 +29,7 @@ from jaxsched._core import (
 from jaxsched._logs import Log, is_held_out
 from jaxsched._report import LoggedRates, as_concrete_schedule, check, labelled_runs, values_at
 from jaxsched.forecast._ascent import Ascent, RateFunction, corners_of
+from jaxsched.forecast._step_counting import counts_from_one
 
 _ACCEPTED_FORMS = "(schedule, steps, losses), (schedule, log), or a log with rates"
 # Logged rates get a warning if their rounding error may be above this fraction of their peak. Rates
@@ -89,10 +90,10 @@ def curves_of_runs(runs: object, report: Reporter) -> list[TrainingCurve]:
     """The curves of a list of runs, or of a single one."""
     if isinstance(runs, Log) or (isinstance(runs, tuple) and runs and callable(runs[0])):
         runs = [runs]
-    if not isinstance(runs, Iterable) or isinstance(runs, str | Mapping):
+    if not isinstance(runs, Iterable) or isinstance(runs, Mapping):
         raise TypeError(
             f"fit: runs={brief(runs)} is not a list of runs, each {_ACCEPTED_FORMS}. For a study,"
-            " call fit(batch, result)."
+            " call fit(batch, result) or fit(folder)."
         )
     listed = list(runs)
     curves = [_curve_of_run(f"run {index}", run, report) for index, run in enumerate(listed)]
@@ -152,8 +153,8 @@ def curves_of_study(
 def _curve_of_run(name: str, run: Any, report: Reporter) -> TrainingCurve:
     match run:
         case Log() as log:
-            rates = _interpolate_logged_rates(log, report)
-            curve = _checked_curve(log.source, rates, log.rate_steps, log.steps, log.losses, report)
+            rates, corners = _interpolate_logged_rates(log, report)
+            curve = _checked_curve(log.source, rates, corners, log.steps, log.losses, report)
             curve = dataclasses.replace(curve, has_logged_rates=True)
         case (schedule, Log() as log):
             curve = _curve_with_schedule(log.source, schedule, log.steps, log.losses, report)
@@ -254,10 +255,11 @@ def _as_vector(given: object, what: str, report: Reporter) -> np.ndarray:
     raise report.error(f"{what} are {brief(given)}, not a list of numbers.", TypeError)
 
 
-def _interpolate_logged_rates(log: Log, report: Reporter) -> RateFunction:
-    """The rates of a run that has no schedule, interpolated linearly between the logged ones.
+def _interpolate_logged_rates(log: Log, report: Reporter) -> tuple[RateFunction, np.ndarray]:
+    """The rates of a run that has no schedule, and the schedule's steps at which they are known.
 
-    If the log starts after step 0, the rate is taken to have warmed up from 0 until then.
+    They are interpolated linearly between those. If the log starts after step 0, the rate is taken
+    to have warmed up from 0 until then.
     """
     steps, rates, fix = log.rate_steps, log.rates, "Give its schedule with it."
     if len(steps) < 2:
@@ -270,11 +272,13 @@ def _interpolate_logged_rates(log: Log, report: Reporter) -> RateFunction:
             f"{log.source} has learning rates from step {steps[0]:,} to {steps[-1]:,}, but the"
             f" law needs them from 0 to {last:,}. {fix}"
         )
-    if LoggedRates.of(steps, rates).tolerance.max() > _COARSEST_ROUNDING * np.abs(rates).max():
+    logged = LoggedRates.of(steps, rates)
+    if logged.tolerance.max() > _COARSEST_ROUNDING * np.abs(rates).max():
         report.warn(f"the rates of {log.source} look too coarsely rounded to go by. {fix}")
+    steps = known = steps - 1 if counts_from_one(logged) else steps
     if steps[0] > 0:
         steps, rates = np.append(0, steps), np.append(0, rates)
-    return lambda wanted: np.interp(wanted, steps, rates)
+    return lambda wanted: np.interp(wanted, steps, rates), known
 
 
 def _learning_rates_of_study(batch: PyTree) -> Schedule:

@@ -8,6 +8,9 @@ import pytest
 
 import jaxsched as js
 from jaxsched import forecast
+from jaxsched._logs import Log
+from jaxsched._report import LoggedRates
+from jaxsched.forecast._step_counting import counts_from_one
 from tests.forecast.world import PEAK, WARMUP, as_log, law, rates_of, true_losses, wsd
 
 NOW, TOTAL = 4000, 5000
@@ -142,3 +145,50 @@ def test_a_run_whose_loss_has_risen_gets_a_warning_and_a_wide_band():
         fitted = law().adapt((PLATEAU, STEPS, larger(PLATEAU, STEPS) + 0.1 * (STEPS > 3600)))
     low, high = fitted.interval(PLATEAU, TOTAL)
     assert high - low > 0.2
+
+
+def log_of(schedule, first, every, late, form):
+    """A log that has the rate of step `n - late` at its step `n`."""
+    steps = np.arange(first, NOW + 1, every)
+    rates = np.array([float(form % rate) for rate in rates_of(schedule, NOW + 1)[steps - late]])
+    return Log(STEPS, larger(schedule, STEPS), steps, rates, "big.csv")
+
+
+@pytest.mark.parametrize(
+    ("first", "every", "late", "form"),
+    [
+        (1, 1, 1, "%.9g"),
+        (1, 1, 1, "%.6f"),
+        (10, 10, 1, "%.2e"),
+        (1, 100, 1, "%.2e"),
+        (0, 1, 0, "%.9g"),
+        (1, 1, 0, "%.9g"),
+        (10, 10, 0, "%.2e"),
+    ],
+)
+def test_the_warmup_shows_whether_a_log_counts_from_0_or_1(first, every, late, form):
+    schedule = PLATEAU.replace(warmup_steps=WARMUP - late if every == 10 else WARMUP)
+    fitted = law().adapt(log_of(schedule, first, every, late, form))
+    kept = rates_of(forecast._run_in_progress(fitted).schedule, NOW)
+    np.testing.assert_allclose(kept, rates_of(schedule, NOW), atol=0.001 * PEAK)  # a step is 0.01
+
+
+@pytest.mark.parametrize(
+    ("schedule", "every", "form"),
+    [
+        (PLATEAU, 99, "%.9g"),
+        (PLATEAU.replace(init_value="10%"), 10, "%.9g"),
+        (PLATEAU.replace(warmup_steps=1500), 500, "%.1e"),
+        (js.Constant(PEAK), 1, "%.9g"),
+    ],
+    ids=["one rate", "not from 0", "too few digits", "no warmup"],
+)
+def test_a_warmup_that_cannot_tell_leaves_the_steps_as_they_are(schedule, every, form):
+    log = log_of(schedule, every, every, 1, form)
+    assert not counts_from_one(LoggedRates.of(log.rate_steps, log.rates))
+
+
+def test_a_known_schedule_gives_the_rates_however_the_log_counts():
+    fitted = law().adapt((PLATEAU, log_of(PLATEAU, 100, 100, 1, "%.2e")))
+    kept = rates_of(fitted.design(total_steps=TOTAL), NOW)
+    np.testing.assert_allclose(kept, rates_of(PLATEAU, NOW), rtol=1e-6)
