@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from jaxsched._batches import StudyResult
+from jaxsched._files import is_path
 from jaxsched.forecast._ascent import Ascent
 from jaxsched.forecast._evidence import POOR_FIT, Evidence, FittedCurve, Margins, mean_bias
 from jaxsched.forecast._formula import Parameters, Units
@@ -17,6 +18,7 @@ from jaxsched.forecast._selection import (
     select_losses,
 )
 from jaxsched.forecast._solving import Estimate, Points, solve
+from jaxsched.forecast._study_folders import study_in
 from jaxsched.forecast._training_curves import (
     Reporter,
     curves_of_runs,
@@ -45,12 +47,17 @@ def fit(runs: Any, results: StudyResult | None = None, *, loss: str | None = Non
     not describe the losses.
 
     Args:
-        runs: a list of runs, or the batch of schedules that was given to `study`. Each run in a
-            list is `(schedule, steps, losses)`, `(schedule, log)`, or a log with rates.
-            `losses[i]` is the loss after `steps[i]` updates.
+        runs: a list of runs, the folder of a study with `every=`, or the batch of schedules that
+            was given to `study`. Each run in a list is `(schedule, steps, losses)`,
+            `(schedule, log)`, or a log with rates. `losses[i]` is the loss after `steps[i]`
+            updates. Of a folder, all runs that have finished are fitted.
         results: what `study` returned for that batch, with `every=` set.
         loss: the name of the study's measurement to fit, if it has several.
     """
+    if is_path(runs):
+        if results is not None:
+            raise TypeError("fit: a study's folder holds its results: call fit(folder).")
+        runs, results = study_in(runs)
     with reporting("fit") as report:
         stopped: list[Ascent] = []
         if results is not None:

@@ -33,15 +33,13 @@ from jaxsched.forecast._drawing import ForecastCurve, Plottable, draw, labelled_
 from jaxsched.forecast._evidence import Evidence
 from jaxsched.forecast._formula import Parameters
 from jaxsched.forecast._prediction import Prediction, predictions, standard_deviations
-from jaxsched.forecast._run_so_far import RunSoFar
+from jaxsched.forecast._run_so_far import USUAL_COOLDOWN, RunSoFar
 from jaxsched.forecast._solving import Estimate
 from jaxsched.forecast._stored import read_law, write_law
 from jaxsched.forecast._training_curves import reporting
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
-
-_DRAWN_COOLDOWN = 0.1  # the length of the cooldowns that `plot` draws, over the steps before them
 
 
 class Law:
@@ -277,15 +275,13 @@ class Law:
 
     def _cooldowns_of(self, running: RunSoFar, total_steps: int) -> ForecastCurve:
         """The final loss after a cooldown, by the step at which it starts."""
-        latest = max(round(total_steps / (1 + _DRAWN_COOLDOWN)), running.step)
-        starts, rows = np.linspace(running.step, latest, 24).round(), []
+        rows = []
         with warnings.catch_warnings(action="ignore"):  # each step would have its own
-            for start in starts:
-                cooldown = running.cooldown(int(start), _DRAWN_COOLDOWN)
-                end = start + cooldown.steps
-                rows.append((self.predict(cooldown, end), *self.interval(cooldown, end)))
-        name = f"after a {_DRAWN_COOLDOWN:.0%} cooldown from this step"
-        return ForecastCurve(name, starts, *np.array(rows).T)
+            for cooldown in running.cooldowns_until(total_steps, 24):
+                start, end = cooldown.start_step, cooldown.start_step + cooldown.steps
+                rows.append((start, self.predict(cooldown, end), *self.interval(cooldown, end)))
+        name = f"after a {USUAL_COOLDOWN:.0%} cooldown from this step"
+        return ForecastCurve(name, *np.array(rows).T)
 
     def _warmup_of_design(self, given: float | None, total_steps: int) -> int:
         shortest = self._evidence.steepest_ascent.warmup_steps

@@ -11,6 +11,8 @@ from jaxsched._core import Schedule, as_decimal
 from jaxsched._report import LoggedRates, values_at
 from jaxsched.forecast._training_curves import TrainingCurve
 
+USUAL_COOLDOWN = 0.1  # the length of a later cooldown, as a fraction of the steps before it
+
 _MOST_CORNERS = 256  # of the line through the rates
 _PROBES = 300  # evenly spaced steps, and as many geometrically spaced ones, at which to compare
 _TOLERANCE = 1e-4  # for the rates of a known schedule, as a fraction of the peak
@@ -52,10 +54,22 @@ class RunSoFar:
             init_value=first, boundaries=list(table), values=list(table.values()), curve="linear"
         )
 
-    def cooldown(self, start_step: int, share: float) -> Cooldown:
-        """The last rate until `start_step`, then a line to 0 over `share` as many steps again."""
-        steps = max(round(share * start_step), 1)
+    def cooldown(self, start_step: int, fraction: float) -> Cooldown:
+        """The last rate until `start_step`, then a line to 0 over a fraction of as many steps."""
+        steps = max(round(fraction * start_step), 1)
         return Cooldown(self.schedule, start_step=start_step, steps=steps)
+
+    def cooldowns_until(self, total_steps: int, count: int) -> list[Cooldown]:
+        """Cooldowns of the usual length, whose starts are evenly spaced from now on.
+
+        The last one ends at `total_steps`. If it is too late for that, they all start now.
+        """
+        latest = round(total_steps / (1 + USUAL_COOLDOWN))
+        starts = np.linspace(self.step, max(latest, self.step), count).round().astype(int).tolist()
+        cooldowns = [self.cooldown(start, USUAL_COOLDOWN) for start in starts]
+        if self.step < latest:  # rounding may have missed the end by a step
+            cooldowns[-1] = cooldowns[-1].replace(steps=total_steps - latest)
+        return cooldowns
 
     def departure(self, schedule: Schedule) -> float:
         """How far a schedule is from the rates so far, relative to their peak. 0 if it has them."""

@@ -15,7 +15,6 @@ import pytest
 from click.testing import CliRunner
 
 import jaxsched as js
-from jaxsched._cli.forecast import _note_on_length
 from jaxsched._cli.main import main
 
 PAGE = (Path(__file__).parents[2] / "docs/cli.md").read_text(encoding="utf-8")
@@ -128,13 +127,6 @@ def test_an_interrupted_check_does_not_pass(monkeypatch):
 
     monkeypatch.setattr(js, "check", interrupt)
     assert run("check schedule.yaml").exit_code == 130
-
-
-def test_the_ranking_notes_a_candidate_of_another_length():
-    flat, decay = js.Constant(1), js.WarmupLinear(peak_value=1, total_steps=1000)
-    joined = js.Join([flat, decay], boundaries=[2000])
-    assert _note_on_length(joined, 4000) == " (it ends at step 3,000)"
-    assert _note_on_length(joined, 3000) == _note_on_length(flat, 3000) == ""
 
 
 def test_plot_takes_classes_with_settings():

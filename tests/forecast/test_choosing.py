@@ -6,6 +6,7 @@ from jaxsched import forecast
 from tests.forecast.world import (
     LENGTH,
     PEAK,
+    SHARP_DECAYS_PAY,
     TRUTH,
     WARMUP,
     law,
@@ -18,7 +19,6 @@ from tests.forecast.world import (
 )
 
 LONG = 3 * LENGTH
-SHARP_DECAYS_PAY = {"A": 1.0, "B": 0.3}
 
 
 def plain_decays():

@@ -13,6 +13,7 @@ TRUTH = {
     **{"L0": 2.6, "A": 0.35, "alpha": 0.4, "D": 0.004, "r": 0.9, "h": 8},
     **{"B": 0.25, "E": 0.25, "q": 0.6, "C": 0.6, "beta": 0.25},
 }
+SHARP_DECAYS_PAY = {"A": 1.0, "B": 0.3}  # changes after which a free form beats a plain decay
 STEPS = np.arange(100, LENGTH + 1, 100)
 
 
@@ -22,7 +23,9 @@ def wsd(**fields):
 
 
 def rates_of(schedule, count):
-    return np.asarray(schedule(np.arange(20_000)), np.float64)[:count]
+    """In blocks of the size that the package uses, so that a class is compiled only once."""
+    blocks = np.arange(count + -count % 4096, dtype=float).reshape(-1, 4096)
+    return np.concatenate([schedule(block) for block in blocks], dtype=np.float64)[:count]
 
 
 def true_losses(schedule, steps, law=TRUTH):
@@ -42,8 +45,9 @@ def run(schedule, steps=STEPS):
     return schedule, steps, true_losses(schedule, steps)
 
 
+@functools.cache
 def runs():
-    return [run(wsd(decay_steps=share)) for share in ("10%", "40%", "90%")]
+    return tuple(run(wsd(decay_steps=length)) for length in ("10%", "40%", "90%"))
 
 
 @functools.cache
@@ -51,6 +55,7 @@ def law():
     return forecast.fit(runs())
 
 
+@functools.cache
 def law_with(**changes):
     """The law fitted to runs that follow other parameters."""
     return forecast.fit(

@@ -23,7 +23,7 @@ from typing import Any, TypedDict
 
 import numpy as np
 
-from jaxsched._files import AnyPath, write_whole
+from jaxsched._files import AnyPath, PathLike, as_path, write_whole
 from jaxsched._report import LoggedRates
 from jaxsched.forecast._ascent import Ascent
 from jaxsched.forecast._evidence import Evidence, FittedCurve, Margins, Warmup, mean_bias
@@ -68,6 +68,14 @@ def write_law(
         "running": evidence.running and _encode_running(evidence.running),
     }
     write_whole(path, json.dumps(data).encode() + b"\n")
+
+
+def is_saved_law(file: PathLike) -> bool:
+    """Whether a file is meant to be a law. A log may be JSON too, and far too large to parse."""
+    if not (path := as_path(file)).is_file():
+        return False
+    with path.open("rb") as content:
+        return b'"jaxsched_law"' in content.read(2**16)
 
 
 def read_law(path: AnyPath) -> tuple[Parameters, np.ndarray, Evidence]:

@@ -1,0 +1,134 @@
+"""What the `forecast` command prints and draws: cooldowns, a recommendation and a ranking."""
+
+import math
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+
+from jaxsched._catalogue import Constant, Cooldown, Join, Piecewise
+from jaxsched._core import Schedule, length_of
+from jaxsched.forecast import Law, _resolution, _risks, _run_in_progress
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_COOLDOWNS_FROM_NOW = (0.05, 0.1, 0.2)  # their lengths, as fractions of the steps so far
+_LATER_STARTS = 4
+_HEADER = f"{'final loss':>10}  {'nine times in ten':^20}"
+
+
+class _Forecast(NamedTuple):
+    loss: float
+    low: float
+    high: float
+
+    def __str__(self) -> str:
+        return f"{self.loss:>10.4f}  {self.low:>8.4f} to {self.high:<8.4f}"
+
+
+def print_cooldowns(law: Law, total_steps: int | None) -> None:
+    """For a run in progress, print where it would end if it cooled down now, or later."""
+    if not (running := _run_in_progress(law)):
+        return
+    now = [running.cooldown(running.step, fraction) for fraction in _COOLDOWNS_FROM_NOW]
+    _print_table(law, f"If it cools down now, at step {running.step:,}, along a line to 0:", now)
+    cooldowns = running.cooldowns_until(total_steps or 2 * running.step, 1 + _LATER_STARTS)
+    if later := [cooldown for cooldown in cooldowns if cooldown.start_step > running.step]:
+        _print_table(law, "If it holds its present rate, and cools down later:", later)
+
+
+def _print_table(law: Law, title: str, cooldowns: list[Cooldown]) -> None:
+    click.echo(f"{title}\n{_HEADER}  cooldown")
+    for cooldown in dict.fromkeys(cooldowns):  # where few steps are left, some are the same
+        start, steps = int(cooldown.start_step), int(cooldown.steps)
+        name = f"from step {start:,} for {steps:,} steps, to step {start + steps:,}"
+        click.echo(f"{_forecast_of(law, name, cooldown, start + steps)}  {name}")
+    click.echo()
+
+
+def print_recommendation(law: Law, best: Schedule, total_steps: int) -> None:
+    """Print the schedule. For a run in progress, print only what is still to be done."""
+    click.echo(f"Recommended for {total_steps:,} steps:")
+    running = _run_in_progress(law)
+    if running and isinstance(best, Cooldown):
+        curve = "" if best.curve == "linear" else f', curve="{best.curve}"'
+        click.echo(
+            f"Cool down now, at step {running.step:,}:\n"
+            f"    opt_state = js.cool_down(opt_state, steps={int(best.steps)}{curve})\n"
+            "If the run has gone on since, shorten the cooldown by the steps that it has made."
+        )
+    elif running and isinstance(best, Piecewise):
+        click.echo(f"Follow straight lines between these rates:\n{'step':>12}  rate")
+        for step, rate in zip(best.boundaries, best.values, strict=True):
+            if step >= running.step:
+                click.echo(f"{int(step):>12,}  {rate:.4g}")
+        click.echo(
+            "Write that schedule with --save FILE, and put it in force:\n"
+            "    opt_state = js.reschedule(opt_state, js.load(FILE))"
+        )
+    else:
+        click.echo(repr(best))
+    click.echo()
+
+
+def print_ranking(law: Law, schedules: Mapping[str, Schedule], total_steps: int) -> None:
+    """Print the schedules from the best on, and mark those whose order is not to be trusted."""
+    ends = {name: _last_step(schedule, total_steps) for name, schedule in schedules.items()}
+    ranking = sorted((_forecast_of(law, x, schedules[x], ends[x]), x) for x in schedules)
+    click.echo(f"{_HEADER}  {'at step':>11}  schedule")
+    for place, (row, name) in enumerate(ranking):
+        notes = _notes_on(law, schedules[name], total_steps)
+        for better, better_name in ranking[:place]:
+            if row.loss - better.loss < _resolution(law, better.loss):
+                notes.append(f"cannot be told apart from {better_name}")
+                break
+        click.echo(f"{row}  {ends[name]:>11,}  {name}{''.join(f' ({note})' for note in notes)}")
+
+
+def print_caveat(best: Schedule) -> None:
+    if isinstance(best, Piecewise):
+        click.echo("\nThe recommendation was tuned on this law, so its forecast is too hopeful.")
+    else:
+        click.echo("\nThe recommendation is a plain decay, as no other shape is clearly better.")
+
+
+def picture(law: Law, schedules: Mapping[str, Schedule], total_steps: int | None) -> "Axes":
+    """The picture of the ranking. The loss of a schedule that ends sooner stays where it ends."""
+    shown = dict(schedules)
+    for name, schedule in schedules.items():
+        if total_steps and (end := _last_step(schedule, total_steps)) < total_steps:
+            shown[name] = Join([schedule, Constant(0)], boundaries=[end])
+    with warnings.catch_warnings(action="ignore"):  # they would repeat those of the tables
+        return law.plot(shown, total_steps=total_steps)
+
+
+def _forecast_of(law: Law, name: str, schedule: Schedule, step: int) -> _Forecast:
+    # Catch the forecast's warnings, and give them again with the name of the schedule.
+    with warnings.catch_warnings(record=True) as caught:
+        loss = float(law.predict(schedule, step))
+    for warning in caught:
+        warnings.warn(f"{name}: {warning.message}", stacklevel=1)
+    with warnings.catch_warnings(action="ignore"):  # they would repeat those of `predict`
+        low, high = law.interval(schedule, step)
+    return _Forecast(loss, float(low), float(high))
+
+
+def _last_step(schedule: Schedule, total_steps: int) -> int:
+    """A run stops when its schedule ends, or when it has used up its steps."""
+    return math.ceil(min(float(length_of(schedule).updates), total_steps))
+
+
+def _notes_on(law: Law, schedule: Schedule, total_steps: int) -> list[str]:
+    """What speaks against a schedule, whatever its forecast is."""
+    notes, length = [], float(length_of(schedule).updates)
+    if (end := _last_step(schedule, total_steps)) < total_steps:
+        notes.append(f"a shorter run: it ends {total_steps - end:,} steps sooner")
+    elif total_steps < length < math.inf:
+        notes.append(f"cut off: it would end at step {length:,.0f}")
+    if (running := _run_in_progress(law)) and running.departure(schedule):
+        notes.append("too late: the run has used other rates")
+    if reasons := _risks(law, schedule, end):
+        notes.append(f"may diverge: {' and '.join(reasons)} than any that trained")
+    return notes
