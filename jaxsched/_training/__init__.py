@@ -3,6 +3,16 @@
 Start with `run.py`: a `Run` is the decoded state, and everything here works on one. An update is
 put together in `optimizer.py`. Only the `stored` package knows how a run is laid out in the state's
 arrays.
+
+The words that recur:
+
+- configured schedule: the one that was given to `scheduled`.
+- replacement: a schedule that `reschedule` has put in place of the configured one.
+- steered: a replacement or a cooldown is in force.
+- plain function: a function of the step that is no `Schedule`, such as one of optax's.
+- external argument: an argument of the optimizer that follows the clock, but whose schedule the
+  state does not hold. An example is `b2=optax.linear_schedule(...)`.
+- helper: a public function that reads or changes a state, such as `progress` or `cool_down`.
 """
 
 from jaxsched._training.clocks import DecayByTokens

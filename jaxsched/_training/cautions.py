@@ -1,6 +1,7 @@
 """What `reschedule` and `resume` point out: likely mistakes, and differences from a checkpoint.
 
-Each `about_...` function yields sentences for one warning or error. No run may be traced.
+Each `about_...` function yields the sentences of a warning or an error, and nothing if all is well.
+They work only outside `jit`.
 """
 
 import math
@@ -37,7 +38,7 @@ def in_group(label: Hashable, notes: Iterable[str]) -> list[str]:
 
 
 def about_a_change(old: Run, new: Run) -> Iterator[str]:
-    """Values that would jump, and a new `total_steps` at which the run would not end."""
+    """Report values that would jump, and a new `total_steps` at which the run would not end."""
     yield from _about_jumps(old, new)
     before, after = (length_of(run.arguments[RATE].uncooled).span for run in (old, new))
     if after is None or (before and _as_float(before.total) == _as_float(after.total)):
@@ -71,11 +72,11 @@ def _about_jumps(old: Run, new: Run) -> Iterator[str]:
 
 
 def about_rates_left_out(run: Run, changed: Collection[str]) -> Iterator[str]:
-    """An optimizer that has several learning rates, of which only some were changed."""
+    """Report the learning rates that stay as they were, if another one has been changed."""
     if not any(map(is_rate, changed)):
         return
     names = list(run.arguments)
-    if not run.arguments[RATE].active_cooldown:  # external rates do follow a cooldown
+    if not run.arguments[RATE].active_cooldown:  # in a cooldown, external rates fall with it
         names += run.external_values
     for name in names:
         if is_rate(name) and name not in changed:
@@ -83,7 +84,7 @@ def about_rates_left_out(run: Run, changed: Collection[str]) -> Iterator[str]:
 
 
 def about_a_finished_run(run: Run) -> Iterator[str]:
-    """A clock that has reached the end of the learning rate's schedule."""
+    """Report a clock that has reached the end of the learning rate's schedule."""
     position = run.position()
     now, end = _as_float(position), _end_of(run, position)
     if end is not None and now >= end > 0:
@@ -97,7 +98,8 @@ def about_a_finished_run(run: Run) -> Iterator[str]:
 def _end_of(run: Run, now: Position) -> float | None:
     """The position at which the learning rate in force ends, or None if that is not known."""
     schedule, cooldown = run.arguments[RATE].uncooled, run.arguments[RATE].active_cooldown
-    if cooldown and cooldown.in_tokens:  # its end is a count of tokens, which has no fixed position
+    if cooldown and cooldown.in_tokens:
+        # It ends at a count of tokens, so its last position is not known until it is over.
         elapsed = float(run.clock.tokens.beyond(cooldown.start_tokens))
         return _as_float(now) if elapsed >= _as_float(cooldown.length) else None
     if cooldown:
@@ -107,7 +109,7 @@ def _end_of(run: Run, now: Position) -> float | None:
         if length.span and end == _as_float(length.span.total):
             return max(end, _as_float(length.span.warmup))  # a warmup that is longer still finishes
         return end
-    # A run may go on after a curve such as a `Ramp` has come down, unless the rate is then 0.
+    # The schedule states no length, as for a `Ramp`. The run is over only if the rate stays at 0.
     last = stages_of(schedule)[-1]
     if last.curve in (HOLD, None) and call_schedule(schedule, now) == 0:
         return last.start
@@ -119,7 +121,7 @@ def _as_float(position: Position) -> float:
 
 
 def about_differences(run: Run, given: Mapping[str, Schedule]) -> Iterator[str]:
-    """Each way in which the given schedules differ from those that the run was configured with."""
+    """Report each difference between the given schedules and the run's configured ones."""
     differences = list(_about_fields(run, given))
     yield from differences
     functions = fingerprint(given, int(run.clock.kind))
@@ -140,7 +142,7 @@ def _about_fields(run: Run, given: Mapping[str, Schedule]) -> Iterator[str]:
 
 
 def _differences(saved: object, given: object, path: str) -> Iterator[str]:
-    """A line for each field that differs. Two plain functions pass: they have no fields."""
+    """A line for each field that differs. Plain functions are not compared here."""
     if _class_name(saved) != _class_name(given):
         yield _difference(f"{path}.type", _class_name(saved), _class_name(given))
         return

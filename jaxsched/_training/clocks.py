@@ -40,7 +40,9 @@ _ZERO: Array = np.zeros((), np.uint32)
 MOST_TOKENS_IN_A_RUN = 2**64 - 1
 _MOST_TOKENS_AT_ONCE = 2**53
 _WORD = 2**32
-_JUST_PAST = 1e-6  # A fraction of a step that is large enough to survive rounding.
+# One token over the budget must put the position after `total_steps`. This fraction of a step is
+# large enough not to be rounded away.
+_JUST_PAST = 1e-6
 
 
 class Tokens(NamedTuple):
@@ -55,7 +57,7 @@ class Tokens(NamedTuple):
 
     @staticmethod
     def checked(count: Number, label: str) -> "Tokens":
-        """Convert a user's count. An error calls it `label`."""
+        """Check and convert a user's count. `label` names it in an error message."""
         if not is_real(count) or np.ndim(count):
             raise TypeError(f"{label}={brief(count)} is not a single number: give a total.")
         check_precision(count, label)
@@ -143,13 +145,14 @@ def is_valid_count(count: Number) -> Array:
 class DecayByTokens:
     """A clock that warms up in steps and decays in tokens, as Megatron does.
 
-    Through step `W = warmup_steps` the position is the step. From then on it goes from `W` to
-    `total_steps` as the tokens go from those of the warmup to `total_tokens`. One token more is
-    past the end.
+    Up to and including `warmup_steps`, an update reads the schedule at its own step. After that,
+    the tokens that are left of the budget are spread evenly over the rest of the schedule. So the
+    run reaches `total_steps` at exactly `total_tokens`, and is past the end one token later.
 
     The schedule needs `warmup_steps` and `total_steps`, and may stand inside arithmetic, `Clip` or
-    `Cooldown`. `total_steps` only sets the scale, so rescheduling to another one is a warning. If
-    `set_progress` skips the warmup, its tokens are estimated from its fraction of the steps so far.
+    `Cooldown`. Another `total_steps` does not move the end of the run, and `reschedule` warns of
+    that. If `set_progress` jumps over the warmup, the warmup's tokens are estimated as if all
+    updates had equally many.
 
     Args:
         total_tokens: the run's budget.
@@ -197,7 +200,7 @@ class Clock(NamedTuple):
     pending_tokens: Tokens = NO_TOKENS  # what `consume` has counted toward the next update
     warmup_tokens: Tokens = NO_TOKENS  # the tokens of the updates that were in the warmup
     total_tokens: Tokens = NO_TOKENS  # the budget of `DecayByTokens`
-    has_updated: Array = NO  # `steps` cannot tell this, because `set_progress` may change it
+    has_updated: Array = NO  # whether there was an update. `set_progress` can reset `steps` to 0.
     has_consumed: Array = NO  # whether `consume` had a valid count since the last update
     # The counts when the learning rate's schedule last changed, or the clock was last set.
     steps_at_change: Array = _ZERO
@@ -210,8 +213,8 @@ class Clock(NamedTuple):
             budget = Tokens.checked(option.total_tokens, "DecayByTokens: total_tokens")
         return self._replace(kind=np.asarray(kind_of_clock(option), np.uint32), total_tokens=budget)
 
-    def with_change_noted(self, condition: Array = YES) -> "Clock":
-        """A copy for which the schedule has changed just now, if `condition` holds."""
+    def with_change_recorded(self, condition: Array = YES) -> "Clock":
+        """If `condition` holds, record the present counts as the time of the last change."""
         xp = numpy_for((condition, self))
         clock = self._replace(steps_at_change=xp.where(condition, self.steps, self.steps_at_change))
         if not is_traced(self.kind) and self.kind == BY_STEPS:
@@ -282,14 +285,14 @@ class Clock(NamedTuple):
         warmup_fraction = jnp.floor(to_float(span.warmup)) / at_least(to_float(steps), 1)
         estimate = Tokens.of_traced(tokens.as_float() * warmup_fraction)
         was_past_warmup = ~self.is_in_warmup(span) & (self.steps > 0)
-        is_known = was_past_warmup & (self.warmup_tokens.beyond(tokens) == 0)
-        whole_warmup = _select_tokens(is_known, self.warmup_tokens, estimate)
+        was_counted = was_past_warmup & (self.warmup_tokens.beyond(tokens) == 0)
+        whole_warmup = _select_tokens(was_counted, self.warmup_tokens, estimate)
         warmup_tokens = _select_tokens(warmup_fraction >= 1, tokens, whole_warmup)
         moved = self._replace(steps=steps, tokens=tokens, warmup_tokens=warmup_tokens)
-        return moved.with_change_noted()
+        return moved.with_change_recorded()
 
     def tokens_as_steps(self, tokens: float, span: Span) -> float:
-        """How many steps so many tokens move a `DecayByTokens` clock after its warmup."""
+        """Convert tokens to the schedule's steps, as `DecayByTokens` does after the warmup."""
         decay_steps = float(to_float(span.total)) - float(to_float(span.warmup))
         decay_tokens = self.total_tokens.as_int() - self.warmup_tokens.as_int()
         return tokens * max(decay_steps, 0) / max(decay_tokens, 1)

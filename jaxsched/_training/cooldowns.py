@@ -55,13 +55,13 @@ class CooldownState(NamedTuple):
     curve: Array = CURVE.encode("linear")
     start_value: Array = ZERO  # the rate at `start`
     end_value: Array = ZERO
-    end_is_share: Array = NO  # whether `end_value` is a share of `start_value`, or a rate
+    end_is_share: Array = NO  # whether `end_value` is a fraction of `start_value`, or a rate
 
-    # A cooldown that interrupts another one is `restarted`. Its `start_value` is then the only
-    # record of where the earlier one had got to, and `start_fraction` is that value as a fraction
-    # of the uncooled rate. A cooldown whose schedule was changed beneath it is `restarted` too.
-    restarted: Array = NO
-    start_fraction: Array = _ONE
+    # Usually each update computes `start_value` anew, as the schedule's value at `start`. That
+    # would be wrong if this cooldown interrupted another one, or if the schedule has changed since
+    # it began. In both cases `start_is_fixed` is set, and the recorded `start_value` is used.
+    start_is_fixed: Array = NO
+    start_fraction: Array = _ONE  # what earlier cooldowns had left of the rate, as a fraction
 
     # Under `DecayByTokens` positions are steps, but `length` is in tokens, from `start_tokens` on.
     in_tokens: Array = NO
@@ -117,14 +117,14 @@ class CooldownState(NamedTuple):
         return jnp.where(timing.applies, call_schedule(in_fractions.ramp(), timing.elapsed), 1)
 
     def taking_over_from(self, earlier: "CooldownState", rate: Array) -> "CooldownState":
-        """This cooldown, starting from `rate`. The `earlier` one need not be active."""
+        """This cooldown, starting from `rate` and replacing `earlier`, which may be inactive."""
         timing = earlier.timing(self.start, self.start_tokens)
-        # An earlier cooldown that began at this very position has not lowered the rate. But if it
-        # was itself restarted, then the one before it has.
-        is_lowered = earlier.restarted | (to_float(timing.elapsed) > 0)
+        # The rate is below the schedule's if the earlier cooldown has run for some time, or if it
+        # had itself interrupted one.
+        is_lowered = earlier.start_is_fixed | (to_float(timing.elapsed) > 0)
         return self._replace(
             start_value=rate,
-            restarted=timing.applies & is_lowered,
+            start_is_fixed=timing.applies & is_lowered,
             start_fraction=earlier.fraction_left(self.start, self.start_tokens),
         )
 
@@ -147,7 +147,7 @@ class CooldownState(NamedTuple):
 
     def as_schedule(self, uncooled: Schedule, steps: Position) -> Cooldown:
         """The same rates as a `Cooldown` from the catalogue, which lasts for `steps`."""
-        if self.restarted:
+        if self.start_is_fixed:
             uncooled = Join(
                 [uncooled, Constant(float(as_decimal(self.start_value)))],
                 boundaries=[Steps().decode(self.start)],

@@ -25,11 +25,14 @@ _ZERO = Position.on_host(0)
 
 
 def distance_to_end(run: Run) -> Array:
-    """0 if the run is over, infinite if it has no end, and NaN if its parts disagree on one."""
+    """The updates or tokens that are left: 0 if the run is over, and infinite if it has no end.
+
+    It is NaN if the parts of the schedule state different lengths.
+    """
     xp, clock, rate = numpy_for(run), run.clock, run.arguments[RATE]
-    distance = rate.with_uncooled(lambda schedule: _distance_to(_end_of(schedule), run))
+    distance = rate.apply_to_uncooled(lambda schedule: _distance_to(_end_of(schedule), run))
     if cooldown := rate.cooldown:
-        # `cool_down` records the exact count of tokens, where a position may be rounded.
+        # A large position is rounded. So use the exact count of tokens that `cool_down` recorded.
         from_tokens = (clock.kind != BY_STEPS) & ~rate.has_planned_cooldown
         length = _steps_between(_ZERO, cooldown.length)
         while_cooling = xp.where(
@@ -53,7 +56,7 @@ def _end_of(schedule: Schedule) -> Position:
 
 
 def _distance_to(end: Position, run: Run, plus: Array | float = 0.0) -> Array:
-    """From now until the schedule's position is `end + plus`. It is negative after that."""
+    """The updates or tokens until the position is `end + plus`. It is negative if that is past."""
     xp, clock, span = numpy_for(run), run.clock, run.span()
     if is_traced(run):
         steps, tokens = Position.of(jnp.asarray(clock.steps)), clock.tokens.as_position()

@@ -22,7 +22,7 @@ _Result = TypeVar("_Result")
 # The states of optax's wrappers that skip some updates.
 _SKIPPING = (optax.MultiStepsState, optax.ConditionallyMaskState, optax.ConditionallyTransformState)
 
-# A user's factory may call its learning rate anything, but not one of these.
+# The first parameter of a user's own factory counts as a learning rate, unless it has such a name.
 _OTHER_THAN_RATES = frozenset(
     {"decay", "ema_decay", "weight_decay", "momentum", "beta", "b1", "b2", "eps", "max_norm", "tau"}
 )
@@ -47,7 +47,8 @@ class Factory:
         self.external = dict(self.functions)
         if _is_scalar(second_rate := kwargs.get("adam_learning_rate")):
             self.external["adam_learning_rate"] = Constant(cast(Number, second_rate))
-        self._functions_that_worked: dict[str, tuple[str, ...]] = {}
+        # For "init" and "update": which of `functions` the factory accepts as functions.
+        self._passed_as_functions: dict[str, tuple[str, ...]] = {}
 
     def takes_a_rate(self, inner_state: PyTree) -> bool:
         """Whether the main schedule is a learning rate, and not, say, the decay of `optax.ema`."""
@@ -76,22 +77,23 @@ class Factory:
     ) -> _Result:
         """Build the inner optimizer with these values, and use it.
 
-        An argument given as a function must stay one where optax accepts that, as for
-        `weight_decay`: optax then keeps a step count for it, and existing checkpoints have that
-        count. Others, such as `b1`, must be numbers. Only trying tells which is which.
+        Optax accepts a function for some arguments, such as `weight_decay`, and then keeps a step
+        count in its state. Checkpoints hold that count, so such an argument must be passed as a
+        function. Other arguments, such as `b1`, must be passed as numbers. A signature does not
+        say which is which, so try each combination, with the most functions first.
         """
-        if purpose in self._functions_that_worked:
-            return use(self._build(values, self._functions_that_worked[purpose]))
+        if purpose in self._passed_as_functions:
+            return use(self._build(values, self._passed_as_functions[purpose]))
         for count in range(len(self.functions), 0, -1):
             for as_functions in itertools.combinations(self.functions, count):
                 try:
                     result = use(self._build(values, as_functions))
                 except (TypeError, ValueError, AttributeError):
                     continue
-                self._functions_that_worked[purpose] = as_functions
+                self._passed_as_functions[purpose] = as_functions
                 return result
-        result = use(self._build(values, ()))  # an error from here is the user's own
-        self._functions_that_worked[purpose] = ()
+        result = use(self._build(values, ()))  # if this fails too, let the user see why
+        self._passed_as_functions[purpose] = ()
         return result
 
     def _build(
@@ -132,7 +134,7 @@ class Factory:
 
 
 def _on_our_clock(given: Callable[[Number], object], value: object, count: Number) -> object:
-    """Stands in for the function `given`: it ignores optax's count, and gives our clock's value."""
+    """Replaces the user's function `given`. For any step count from optax, it returns `value`."""
     is_step = is_real(count) and jnp.issubdtype(jnp.result_type(count), jnp.integer)
     return value if is_step else given(count)
 

@@ -15,12 +15,12 @@ class Fault(enum.IntEnum):
     ROUNDED = 2  # they were cast to float32 and back
     ALTERED = 3  # they were changed in any other way
     NEWER = 4  # a later release of jaxsched wrote the state
-    UNREADABLE = 5
-    BAD_STEPS = 6
-    NO_TOKENS = 7
+    UNREADABLE = 5  # after a restore, the step could not find a cooldown or a replacement
+    BAD_STEPS = 6  # `set_progress` got a traced count of steps that is not valid
+    NO_TOKENS = 7  # a token clock has never moved
 
 
-# For the faults that are no damage to the state.
+# The messages for faults other than damage. `stored` has the messages for damage.
 EXPLANATIONS = {
     Fault.UNREADABLE: (
         "The run was restored with a cooldown or a replacement in force, and with classes or"

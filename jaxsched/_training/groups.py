@@ -67,7 +67,7 @@ def chosen_groups(opt_state: PyTree, group: Hashable | None, caller: str) -> Gro
 
 
 def with_groups(opt_state: State, groups: Groups) -> State:
-    """The whole state, with these in place of the groups of their labels. See `map_groups`."""
+    """`opt_state`, with each of these groups in place of the one that has its label."""
     labels = iter(groups_in(opt_state, "jaxsched"))  # `map_groups` visits them in the same order
     return map_groups(lambda state: groups.get(next(labels), state), opt_state)
 
@@ -90,7 +90,7 @@ def map_groups(change: Callable[[ScheduledState], ScheduledState], opt_state: St
 
     def visit(part: PyTree) -> PyTree:
         if is_nnx(part, "Optimizer"):
-            return written_into(part, map_groups(change, part.opt_state))
+            return update_in_place(part, map_groups(change, part.opt_state))
         if not isinstance(part, ScheduledState):
             return part
         return change(part)._replace(inner_state=map_groups(change, part.inner_state))
@@ -98,7 +98,7 @@ def map_groups(change: Callable[[ScheduledState], ScheduledState], opt_state: St
     return jax.tree.map(visit, opt_state, is_leaf=lambda x: is_state(x) or is_nnx(x, "Optimizer"))
 
 
-def written_into(optimizer: PyTree, opt_state: PyTree) -> PyTree:
+def update_in_place(optimizer: PyTree, opt_state: PyTree) -> PyTree:
     """Put a new state into the variables of an `nnx.Optimizer`, and return the optimizer.
 
     Every mode of `nnx.jit` sees a change to a variable, but only some see an assignment. So the
@@ -140,7 +140,7 @@ def _find_states(tree: PyTree, prefix: _KeyPath) -> Iterator[tuple[_KeyPath, Sch
 
 
 def _label_of(path: _KeyPath) -> Hashable:
-    """`optax.partition` keeps each label's state in a dict called `inner_states`."""
+    """The group's label in `optax.partition`, which is its key in the dict `inner_states`."""
     labels = [
         entry.key
         for parent, entry in itertools.pairwise(path)

@@ -1,6 +1,7 @@
 """What a state can tell of the rates that its run has applied, for `check` to compare with a log.
 
-A state holds only the schedule now in force. That gave the rates since the last change of schedule.
+A state holds only the schedule that is now in force, so it can explain only the rates since the
+schedule last changed.
 """
 
 import dataclasses
@@ -65,7 +66,11 @@ class RateHistory:
         return as_schedule(rate, "check")
 
     def as_updates(self, logged_steps: np.ndarray) -> np.ndarray:
-        """A log's axis in updates. On a token clock it may count either, and its size tells."""
+        """Convert a log's steps to updates.
+
+        On a token clock, a log may count updates or tokens. It is taken to count tokens if its last
+        step is nearer to the run's tokens than to its updates, on a logarithmic scale.
+        """
         updates, tokens = self._known_counts()
         steps, total = int(self._run.clock.steps), self._run.clock.tokens.as_int()
         if not self.counts_tokens or logged_steps[-1] <= math.sqrt(steps * total) or total <= steps:
@@ -101,9 +106,12 @@ def rate_histories(opt_state: PyTree, caller: str) -> dict[Hashable, RateHistory
 
 
 def _with_change_known(run: Run) -> Run:
-    """States of 0.1.0 do not say when they last changed, but a second cooldown shows it."""
+    """Estimate the time of the last change for a state of 0.1.0, which did not record it.
+
+    If its cooldown interrupted another one, the change was at the cooldown's start.
+    """
     cooldown = run.arguments[RATE].active_cooldown
     if run.clock.kind != BY_STEPS or run.clock.steps_at_change or not cooldown:
         return run
-    start = cooldown.start.whole.astype(np.uint32) * cooldown.restarted
+    start = cooldown.start.whole.astype(np.uint32) * cooldown.start_is_fixed
     return run._replace(clock=run.clock._replace(steps_at_change=start))

@@ -38,16 +38,17 @@ def scheduled(
     Put the result inside `optax.MultiSteps`, not around it.
 
     The factory gets each value as it would a Python float, so bfloat16 moments keep their dtype.
-    The state holds an argument that is a `Schedule`, so that `resume` needs it and `reschedule` can
-    change it. Of a plain function, or of Muon's `adam_learning_rate` as a number, it holds only the
-    last value.
+    If an argument is a `Schedule`, the state holds it: pass it to `resume` too, and change it with
+    `reschedule`. If it is a plain function, or Muon's `adam_learning_rate` as a number, the state
+    holds only its last value.
 
     A factory that copies a value into its state (`inject_hyperparams`, `rprop`, a schedule-free
     `b1`) is an error. One that skips updates (`MultiSteps`, `conditionally_transform`,
     `conditionally_mask`) is a warning, because the clock would count them.
 
-    A schedule-free optimizer gets one number for both its step and its average. Put the warmup in
-    the schedule, and evaluate with `schedule_free_eval_params(opt_state.inner_state, params)`.
+    A schedule-free optimizer uses the same rate for its step and for the weights of its average.
+    Put the warmup in the schedule, and evaluate with
+    `schedule_free_eval_params(opt_state.inner_state, params)`.
 
     Args:
         factory: builds an optimizer from a learning rate, as `optax.adamw` does.
@@ -97,7 +98,7 @@ def scheduled(
         state = jax.tree.map(jnp.asarray, stored.encode_new(run, ScheduledState))
         return state._replace(inner_state=inner_state)
 
-    # Compiled for the sake of eager loops. Inside the user's own `jit` it is inlined.
+    # Compiled so that `update` is quick outside `jit` too. Inside the user's `jit` it is inlined.
     @functools.partial(jax.jit, static_argnums=(1, 2))
     def advance(
         state: ScheduledState, saved_structure: str, is_rate: bool

@@ -121,17 +121,17 @@ def remaining(opt_state: PyTree, group: Hashable | None = None) -> Any:
 
 
 def _traced_remaining(runs: list[Run]) -> jax.Array:
-    """The same choice of groups as outside a trace, with NaN in place of each error."""
+    """`remaining` inside `jit`. It gives NaN wherever a call outside `jit` raises an error."""
     distances = jnp.stack([jnp.where(r.fault == 0, distance_to_end(r), jnp.nan) for r in runs])
-    is_other = jnp.stack([run.setup.is_not_a_rate for run in runs])
+    is_not_a_rate = jnp.stack([run.setup.is_not_a_rate for run in runs])
     by_steps = jnp.stack([run.clock.kind == BY_STEPS for run in runs])
-    counts = ~is_other | is_other.all()
-    has_both_units = (counts & by_steps).any() & (counts & ~by_steps).any()
-    return jnp.where(has_both_units, jnp.nan, jnp.where(counts, distances, 0).max())
+    is_included = ~is_not_a_rate | is_not_a_rate.all()
+    has_both_units = (is_included & by_steps).any() & (is_included & ~by_steps).any()
+    return jnp.where(has_both_units, jnp.nan, jnp.where(is_included, distances, 0).max())
 
 
 def with_learning_rates(runs: dict[Hashable, Run]) -> dict[Hashable, Run]:
-    """Leave out the groups that schedule something else, such as an EMA, unless all do."""
+    """The groups that have a learning rate, unlike an EMA. If none has one, all groups."""
     return {label: run for label, run in runs.items() if not run.setup.is_not_a_rate} or runs
 
 
@@ -142,8 +142,8 @@ def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Any]
     in place of one schedule. A group that has no learning rate, such as an EMA, is left out unless
     `group` names it.
 
-    A state cannot hold a plain function. In the learning rate, one that gives NaN stands in its
-    place; another argument that is just a function is left out.
+    A state cannot hold a plain function. If the learning rate has one, the result has a function
+    that returns NaN in its place. Any other argument that is a plain function is left out.
 
     Args:
         opt_state: any state with `scheduled` in it.

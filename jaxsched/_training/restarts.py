@@ -1,8 +1,10 @@
 """What an update does if the optimizer is not built as it was when the state was saved.
 
-The update cannot know whether the job has just restarted, so it compares the two every time. The
-optimizer's own configuration wins, as in plain optax, but a cooldown goes on. If `resume` has just
-been called, a difference that it could not see is flagged, and the next read warns of it.
+An update cannot know whether the job has just restarted, so every update compares the optimizer's
+configuration with the saved one. The optimizer's wins, as in plain optax, but a cooldown goes on.
+
+`resume` sees only the schedules that the user passes, and not the optimizer. So the first update
+after it flags any difference, and the next read of the state warns of it.
 """
 
 import functools
@@ -20,7 +22,7 @@ from jaxsched._training.run import NOT_RESUMED, RATE, Policy, Run, Setup
 def reconciled(
     decoded: stored.DecodedForUpdate[stored.AnyState], clock: ClockOption, setup: Setup
 ) -> Run:
-    """The saved run, going on under the optimizer that has this clock and this setup."""
+    """The saved run, adapted to the `clock` and `setup` that the optimizer is now built with."""
     run, is_changed = decoded.run, {}
     # Fingerprints can be compared only if they were taken on the same kind of clock.
     is_same_kind = run.clock.kind == kind_of_clock(clock)
@@ -35,10 +37,11 @@ def reconciled(
         saved, now = run.setup.external_functions, setup.external_functions
         has_other_functions = is_same_kind & are_different(saved, now)
     run = _compared_with_resume(run, differs, has_other_functions, decoded.has_same_arguments)
-    run = _with_steering_settled(run, is_changed, decoded.is_replacement_readable)
-    run = _on_clock(run, clock, rate_is_changed=is_changed[RATE])
+    run = _without_outdated_replacements(run, is_changed, decoded.is_replacement_readable)
+    run = _with_configured_clock(run, clock, rate_is_changed=is_changed[RATE])
     if setup.is_not_a_rate:
-        # A state of 0.1.0 does not record this, so `cool_down` may have taken it for a rate.
+        # A state of 0.1.0 does not say that its schedule is no learning rate, so `cool_down` may
+        # have started a cooldown on it.
         run = _without_cooldown(run)
     return run._replace(setup=setup)
 
@@ -58,10 +61,13 @@ def _compared_with_resume(
     return run.with_flags(differs_from_resume=run.flags.differs_from_resume | differs)
 
 
-def _with_steering_settled(
+def _without_outdated_replacements(
     run: Run, is_changed: Mapping[str, Array], is_replacement_readable: Mapping[str, Array]
 ) -> Run:
-    """End the replacement of each changed argument, unless a cooldown lies on top of it."""
+    """End an argument's replacement if its configured schedule has changed.
+
+    A replacement under a cooldown goes on. One that should go on but cannot be read is a fault.
+    """
     arguments, is_unreadable, is_ignored = dict(run.arguments), NO, NO
     for name, changed in is_changed.items():
         argument = run.arguments[name]
@@ -73,20 +79,22 @@ def _with_steering_settled(
         if cooldown := argument.cooldown:
             # A cooldown starts from its schedule's value. If that schedule has changed, it must
             # use the start value that it recorded, or the rate would jump.
-            restarted = cooldown.restarted | (cooldown.active & changed & ~argument.replaced)
-            argument = argument._replace(cooldown=cooldown._replace(restarted=restarted))
+            start_is_fixed = cooldown.start_is_fixed | (
+                cooldown.active & changed & ~argument.replaced
+            )
+            argument = argument._replace(cooldown=cooldown._replace(start_is_fixed=start_is_fixed))
         arguments[name] = argument
     run = run._replace(arguments=arguments).with_fault(is_unreadable, Fault.UNREADABLE)
     return run.with_flags(steering_ignored=run.flags.steering_ignored | is_ignored)
 
 
-def _on_clock(run: Run, option: ClockOption, rate_is_changed: Array) -> Run:
+def _with_configured_clock(run: Run, option: ClockOption, rate_is_changed: Array) -> Run:
     """Take the kind of clock and its budget from the optimizer, never from a checkpoint."""
     saved, clock, flags = run.clock, run.clock.configured_as(option), run.flags
     is_other_clock = (saved.kind != clock.kind) & clock.has_updated
-    # "override" accepts another kind of clock. But a cooldown that was started after it, and
-    # before this update, was still measured on the old clock.
-    warns = is_other_clock & (~flags.just_overridden | flags.just_steered)
+    # Warn even of an accepted change of clock if the run was steered since the last update,
+    # because that `cool_down` or `reschedule` still measured on the old clock.
+    warns = is_other_clock & (~flags.accepts_other_clock | flags.just_steered)
     if clock.kind == DECAY_BY_TOKENS:
         is_other_budget = (saved.kind == DECAY_BY_TOKENS) & (
             (saved.total_tokens.low != clock.total_tokens.low)
@@ -95,7 +103,7 @@ def _on_clock(run: Run, option: ClockOption, rate_is_changed: Array) -> Run:
         policy = flags.just_resumed
         warns |= is_other_budget & (policy != NOT_RESUMED) & (policy != Policy.OVERRIDE)
         is_other_clock |= is_other_budget
-    run = run._replace(clock=clock.with_change_noted(rate_is_changed | is_other_clock))
+    run = run._replace(clock=clock.with_change_recorded(rate_is_changed | is_other_clock))
     return run.with_flags(clock_changed=flags.clock_changed | warns)
 
 

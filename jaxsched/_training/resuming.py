@@ -30,10 +30,10 @@ from jaxsched._training.groups import (
     groups_in,
     is_nnx,
     one_label,
+    update_in_place,
     with_groups,
     with_run,
     with_runs,
-    written_into,
 )
 from jaxsched._training.run import RATE, Policy, Run, ScheduledArgument, Status, select
 
@@ -60,13 +60,15 @@ def reschedule(
     """A copy of the state with another schedule in force, on the same clock.
 
     The replacement counts from the start of the run, ends that argument's cooldown, and cannot be a
-    plain function. One of the same structure, or a `Cooldown` of one, does not retrace the step.
-    Other classes or list lengths retrace once and change the checkpoint's layout, so that orbax
-    needs `template`. Giving the replacement that is already in force changes nothing, so a cooldown
-    on top of it goes on.
+    plain function. Repeating the last call changes nothing, so a requeued job may make it at every
+    start, and a later cooldown goes on.
 
-    It warns of a jump of more than 1% at the next update, of a run that is already over, and where
-    only one of two rates, such as Muon's, changes.
+    The step is not traced again if the replacement has the same classes and list lengths as the
+    configured schedule, or is a `Cooldown` of such a schedule. Any other replacement retraces the
+    step once, and changes the checkpoint's layout, so that orbax needs `template`.
+
+    It warns if a value would jump by more than 1% at the next update, if the run is already over,
+    or if the optimizer has two learning rates, as Muon does, and only one is changed.
 
     Args:
         opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
@@ -125,8 +127,9 @@ def _have_same_numbers(one: Schedule, other: Schedule) -> Array:
 def template(opt_state: State, saved: object) -> State:
     """`opt_state`, with room for the schedules of a checkpoint in place of its own.
 
-    Restore into the result, and then call `resume`. Orbax needs it where the checkpoint is of the
-    first stored format, or a schedule of another class is in force in it. It never does harm.
+    Restore into the result, and then call `resume`. Orbax needs this if the checkpoint is of the
+    first stored format, or if its schedule in force is of another class than the optimizer's. It
+    is safe to call for any checkpoint.
 
     Args:
         opt_state: what `optimizer.init` gives, or any tree with that in it. It may be abstract.
@@ -135,7 +138,7 @@ def template(opt_state: State, saved: object) -> State:
     """
     target: PyTree = stored.template(opt_state, saved)
     if is_nnx(opt_state, "Optimizer"):
-        return cast(State, written_into(opt_state, target.opt_state))
+        return cast(State, update_in_place(opt_state, target.opt_state))
     return cast(State, target)
 
 
@@ -147,21 +150,24 @@ def resume(
     group: Hashable | None = None,
     **schedules: ScheduleLike,
 ) -> State:
-    """Settle a restored state against the schedules that the optimizer is now built with.
+    """Compare a restored state with the schedules that the optimizer is now built with.
 
     The counts of steps and tokens always come from the checkpoint. It warns where a value would
     jump, and where the run is already over.
 
-    `"match"` compares configurations in float32, and not what is in force. It compares plain
-    functions by their values. After `"checkpoint"` the saved schedule runs as a replacement, so
-    later restarts match the given one and keep the saved.
+    `"match"` compares the given schedules with those that the saved run's `scheduled` was given,
+    and ignores any `reschedule` or `cool_down`. It compares numbers in float32, and plain functions
+    by their values. `"checkpoint"` records the given schedule as the configured one, and keeps the
+    saved one in force as `reschedule` would. So the next restart passes with `"match"`, and still
+    follows the saved schedule.
 
-    This call cannot see the optimizer, so the next update checks that it has the given schedules,
-    and the saved token budget and plain functions. If not, the optimizer's own apply, and reading
-    the state warns. `"override"` accepts another budget, kind of clock or function.
+    This call cannot see the optimizer. So the next update checks that the optimizer has the given
+    schedules, and the same clock, token budget and plain functions as the checkpoint. If it has
+    not, the run follows the optimizer, and the next read of the state warns. `"override"` accepts
+    another clock, budget or plain function.
 
-    Without this call, a restored cooldown goes on. A replacement ends where the optimizer is now
-    built with another schedule. If it thus never applies, reading the rate warns.
+    If you do not call `resume`, a restored cooldown still goes on. But the effect of `reschedule`
+    ends if the optimizer is now built with another schedule and no cooldown is in force.
 
     Args:
         opt_state: any restored state with `scheduled` in it. An `nnx.Optimizer` is changed in
@@ -170,7 +176,7 @@ def resume(
             `{label: schedule}`, where a dict of arguments by name may stand for a schedule.
         policy: with `"match"`, any difference from the saved configuration is an error. With
             `"checkpoint"` the saved schedules win, and with `"override"` the given ones.
-        group: the label of the one group to settle.
+        group: the label of the one group to compare.
         schedules: the other scheduled arguments, such as `weight_decay`.
     """
     if policy not in _POLICIES:
@@ -240,10 +246,10 @@ def _reconfigured(run: Run, given: Mapping[str, Schedule], *, keep_saved: bool) 
     is_changed = not keep_saved and (
         run.arguments[RATE].is_steered or any(cautions.about_differences(run, given))
     )
-    clock = run.clock.with_change_noted(np.asarray(is_changed))
+    clock = run.clock.with_change_recorded(np.asarray(is_changed))
     run = run._replace(clock=clock, arguments=arguments, external_values=external_values)
     run = run.with_flags(just_steered=NO, steering_ignored=NO)
-    return run if keep_saved else run.with_flags(just_overridden=YES, clock_changed=NO)
+    return run if keep_saved else run.with_flags(accepts_other_clock=YES, clock_changed=NO)
 
 
 def _requests(
@@ -267,7 +273,8 @@ def _requests(
         given = by_label[label]
         if twice := given.keys() & keywords.keys():
             raise TypeError(f"{caller}: {twice.pop()} is given twice: keep one.")
-        # A keyword goes to each group that schedules it. If none does, the check below reports it.
+        # A keyword goes to each group that schedules it. One that no group schedules is kept, so
+        # that the check below reports it.
         given |= {k: v for k, v in keywords.items() if k in known or k not in scheduled_anywhere}
         if caller == "resume":  # users may pass all of the factory's arguments, even plain numbers
             given = {k: v for k, v in given.items() if k in known or isinstance(v, Schedule)}

@@ -73,7 +73,8 @@ class ScheduledArgument(NamedTuple):
     def has_planned_cooldown(self) -> Array:
         """Whether the cooldown came with the replacement, and not from `cool_down`.
 
-        Such a cooldown has no recorded start value, so it needs the replacement to compute one.
+        That is so after `reschedule(state, Cooldown(...))`. It is recognised by its start value of
+        0: only `cool_down` records one.
         """
         if self.cooldown is None:
             return NO
@@ -89,7 +90,7 @@ class ScheduledArgument(NamedTuple):
         """The schedule in force, without any cooldown. The state must not be traced."""
         return self.replacement if self.replaced else self.configured
 
-    def with_uncooled(self, compute: Callable[[Schedule], _Tree]) -> _Tree:
+    def apply_to_uncooled(self, compute: Callable[[Schedule], _Tree]) -> _Tree:
         """`compute(self.uncooled)`, in a way that works for a traced state too."""
         if not isinstance(self.replaced, jax.core.Tracer):
             return compute(self.uncooled)
@@ -102,12 +103,12 @@ class ScheduledArgument(NamedTuple):
         """A copy whose `value` is that of an update at this position and count of tokens."""
         cooldown = at_working_precision(self.cooldown)
         if cooldown is None:
-            return self._replace(value=self.with_uncooled(lambda s: call_schedule(s, position)))
+            return self._replace(value=self.apply_to_uncooled(lambda s: call_schedule(s, position)))
         timing = cooldown.timing(position, tokens)
-        uncooled = self.with_uncooled(lambda s: call_schedule(s, timing.schedule_position))
-        # A cooldown starts from the schedule's value, unless it was restarted. Outside the update
-        # a plain function gives NaN, so there the start value that an update recorded is used.
-        use_recorded = cooldown.restarted | ~timing.applies | jnp.isnan(uncooled)
+        uncooled = self.apply_to_uncooled(lambda s: call_schedule(s, timing.schedule_position))
+        # A cooldown starts from the schedule's value, unless its start is fixed. The helpers also
+        # use the recorded start value for a plain function, which they can only see as NaN.
+        use_recorded = cooldown.start_is_fixed | ~timing.applies | jnp.isnan(uncooled)
         cooldown = cooldown._replace(
             start_value=jnp.where(use_recorded, cooldown.start_value, uncooled)
         )
@@ -159,7 +160,7 @@ class WarningFlags(NamedTuple):
 
     # These three say which helpers were called since the last update. The next update reads them
     # to tell whether a change that it finds was intended, and then clears them.
-    just_overridden: Array = NO  # set by `resume` with "override", and by `set_progress`
+    accepts_other_clock: Array = NO  # set by `resume` with "override", and by `set_progress`
     just_steered: Array = NO  # set by `reschedule` and `cool_down`
     just_resumed: Array = NOT_RESUMED  # a `Policy`, set by `resume`
 
@@ -203,7 +204,7 @@ class Run(NamedTuple):
         """The `warmup_steps` and `total_steps` of the learning rate in force, or else zeros."""
         rate, zero = self.arguments[RATE], Position.on_host(0)
         fallback = length_of(rate.configured).span or Span(zero, zero)
-        return rate.with_uncooled(lambda schedule: length_of(schedule).span or fallback)
+        return rate.apply_to_uncooled(lambda schedule: length_of(schedule).span or fallback)
 
     def position(self) -> Position:
         """Where the next update reads its schedules."""
@@ -227,11 +228,11 @@ class Run(NamedTuple):
         """A copy with some arguments changed by `reschedule` or `cool_down`."""
         run = self._replace(arguments={**self.arguments, **arguments})
         if RATE in arguments:
-            run = run._replace(clock=run.clock.with_change_noted())
+            run = run._replace(clock=run.clock.with_change_recorded())
         return run.with_flags(just_steered=YES, steering_ignored=NO)
 
     def with_initial_values(self) -> "Run":
-        """Before the first update there is no last value, so show the one that it will apply."""
+        """Before the first update, set each argument's `value` to the one that it will apply."""
         has_updated = self.clock.has_updated
         if not is_traced(has_updated) and has_updated:
             return self
@@ -267,8 +268,8 @@ class Run(NamedTuple):
         upcoming = {name: old.at(position, tokens) for name, old in self.arguments.items()}
         cooldown = upcoming[RATE].cooldown or CooldownState()
 
-        # A fault makes every value NaN. This divides, because XLA would copy a `where` on the
-        # value, with all that leads up to it, into each kernel that uses the value.
+        # A fault makes every value NaN, by a division. With `where(fault, nan, value)`, XLA would
+        # compute the whole schedule again in each kernel that uses the value.
         divisor = jnp.where(self.fault == 0, 1.0, jnp.nan)
         arguments = {}
         for name, old in self.arguments.items():
@@ -280,7 +281,9 @@ class Run(NamedTuple):
                     cooldown=select(old.replaced, old.cooldown, upcoming[name].cooldown)
                 )
             arguments[name] = argument._replace(value=upcoming[name].value / divisor)
-        flags = self.flags._replace(just_overridden=NO, just_steered=NO, just_resumed=NOT_RESUMED)
+        flags = self.flags._replace(
+            accepts_other_clock=NO, just_steered=NO, just_resumed=NOT_RESUMED
+        )
 
         def external_value(name: str) -> jax.Array:
             if not is_rate(name):

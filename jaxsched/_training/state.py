@@ -70,7 +70,8 @@ class ScheduledState(stored.StoredState):
     def __repr__(self) -> str:
         """The decoded state, or else its raw fields. It never raises, since users debug with it."""
         fields, reasons = self._asdict(), []
-        if _holds_numbers(self) and not _needs_other_processes(self):  # they may not be printing
+        # Gathering from other processes would hang, unless they all print the state too.
+        if _holds_numbers(self) and not _needs_other_processes(self):
             try:
                 fields = self.decode() | {"inner_state": self.inner_state}
             except Exception as error:

@@ -1,4 +1,4 @@
-"""Steering a run whatever its schedules are: counting tokens, cooling down, setting the clock."""
+"""The changes to a run that need no new schedule: `consume`, `cool_down` and `set_progress`."""
 
 import functools
 import operator
@@ -49,11 +49,13 @@ def consume(opt_state: State, tokens: Number) -> State:
     Call it before each `update`, for micro-batches too. An update's rate comes from the tokens of
     the updates before it. On the step clock it only counts.
 
-    One call may carry 2**53 tokens, or what a traced dtype holds, and the whole run 2**64 - 1. The
-    tokens of a rejected update (`apply_if_finite`) count toward the next accepted one. A traced
-    count that is negative, fractional or not finite is a warning when the state is next read
-    outside `jit`. On a token clock, so is an update without `consume`. If neither of the clock's
-    first two updates has any tokens counted, the rate is NaN from the second on.
+    One call can count up to 2**53 tokens, and a whole run up to 2**64 - 1. Inside `jit`, the count
+    must also fit its dtype. The tokens of an update that `apply_if_finite` rejects count toward the
+    next accepted one.
+
+    Two mistakes give a warning when the state is next read outside `jit`: a traced count that is
+    negative, fractional or not finite, and an update on a token clock without `consume`. If neither
+    of a token clock's first two updates has any tokens counted, the rate is NaN from the second on.
 
     Args:
         opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
@@ -62,7 +64,7 @@ def consume(opt_state: State, tokens: Number) -> State:
     """
     count, is_valid = Tokens.checked(tokens, "consume: tokens"), is_valid_count(tokens)
     for state in groups_in(opt_state, "consume").values():
-        # Reading the clock would wait for the device, so do it only for counts that could fill it.
+        # Reading the clock waits for the device, so look for an overflow only from 2**32 tokens on.
         if not (state.is_traced or is_traced(count)) and count.high:
             _check_no_overflow(stored.decode_status(state).clock, count)
     return map_groups(
@@ -98,7 +100,7 @@ def cool_down(
     curve: Curve = "linear",
     group: Hashable | None = None,
 ) -> State:
-    """A copy of the state in which every learning rate follows a curve from where it stands.
+    """A copy of the state in which every learning rate falls from its present value to `end_value`.
 
     It starts with the next update. It works inside `jit`, and for any schedule it neither retraces
     the step nor changes the checkpoint's layout. A length in the wrong unit is an error. Inside
@@ -108,10 +110,12 @@ def cool_down(
     it at every start. With other arguments, a second cooldown starts from where the first has got
     to. Only `resume` with "override", or a new schedule from `reschedule`, ends a cooldown.
 
-    It applies to `learning_rate` and to scheduled arguments named `*_learning_rate` or `*_lr`. One
-    that the state does not hold falls in proportion to the main rate. A cooldown stays where it is
-    on the clock, and `set_progress` warns if it goes back before it. Under `DecayByTokens`,
-    `in_force` shows it in the schedule's steps.
+    It applies to `learning_rate`, and to scheduled arguments named `*_learning_rate` or `*_lr`. If
+    such an argument is a plain function, or Muon's `adam_learning_rate` as a number, it falls in
+    proportion to the main rate.
+
+    `set_progress` does not move a cooldown, and warns if it sets the clock to before its start.
+    Under `DecayByTokens`, `in_force` shows the cooldown in the schedule's steps.
 
     Args:
         opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
@@ -152,7 +156,7 @@ def cool_down(
             runs[label] = cooled
             for name in filter(starts.get, starts):
                 _check_ends(name, cooled.arguments[name].cooldown, curve)
-        elif had_wrong_unit:  # the call is a repeat, but it still clears that error
+        elif had_wrong_unit:  # a repeated call starts nothing, but must clear the earlier error
             runs[label] = run
     if not has_rates:
         raise ValueError(
@@ -165,7 +169,8 @@ def cool_down(
 def _rates_in(run: Run) -> dict[str, Array]:
     """The arguments that may be learning rates, each with whether it is one.
 
-    Outside a trace they all are. In a trace the answer for the main schedule is itself traced.
+    The main schedule may be the decay of an EMA. Outside a trace it is then left out. In a trace
+    that cannot be known, so it is listed with a traced answer.
     """
     rates = {name: YES for name, argument in run.arguments.items() if argument.cooldown}
     rates[RATE] = ~run.setup.is_not_a_rate
@@ -196,7 +201,7 @@ def _is_repeated(requested: CooldownState, run: Run, name: str) -> Array:
 def _requested_cooldown(
     unit: str, length: Number | None, end_value: Number | str | Share, curve: Curve
 ) -> CooldownState:
-    """Check `cool_down`'s arguments as a schedule's fields are checked. The start is not set."""
+    """Check `cool_down`'s arguments as a schedule's fields are checked. The caller adds a start."""
     kinds = {
         unit: Steps(positive=True),
         "end_value": Shareable(Real(), "the present rate"),
@@ -216,7 +221,7 @@ def _requested_cooldown(
 
 
 def _cooled_down(run: Run, requested: CooldownState, starts: Mapping[str, Array]) -> Run:
-    """The run with the requested cooldown, from the next update on, where `starts` says so."""
+    """Start the requested cooldown for each argument whose item in `starts` is true."""
     cooldown = requested._replace(
         start=run.position(),
         in_tokens=run.clock.kind == DECAY_BY_TOKENS,
@@ -250,8 +255,8 @@ def _check_ends(name: str, cooldown: CooldownState | None, curve: Curve) -> None
         )
     if end > 1.01 * start:
         warnings.warn(
-            f"cool_down: {name} will rise, from {start:.4g} to end_value={end:.4g}. For a part of"
-            " the present rate, write it like '10%'.",
+            f"cool_down: {name} will rise, from {start:.4g} to end_value={end:.4g}. For a"
+            " percentage of the present rate, write it like '10%'.",
             stacklevel=3,
         )
 
@@ -294,10 +299,10 @@ def set_progress(
             run.clock.tokens if new_tokens is None else new_tokens,
             run.span(),
         )
-        # The user has said where the clock stands, which settles the warnings about it.
+        # The user has corrected the clock, so the warnings about it no longer apply.
         run = run._replace(clock=clock).with_flags(clock_changed=NO)
         if steps is not None:
-            run = run.with_flags(just_overridden=YES)
+            run = run.with_flags(accepts_other_clock=YES)
             run = run.with_fault(~is_valid_count(steps), Fault.BAD_STEPS)
         if tokens is not None:
             run = run.with_flags(missed_consume=NO, never_consumed=NO)

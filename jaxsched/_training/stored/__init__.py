@@ -3,7 +3,7 @@
 The rest of the package uses only the names below, which come from `codec` and `restoring`. Behind
 them, from the bottom up:
 
-- `integer_table`: named numbers in one uint32 array
+- `integer_table`: named numbers in one uint32 array. Each item of that array is called a word.
 - `checksums`: how damage to the table shows
 - `header`: the table's first columns, with the clock, the warning flags and the format's number
 - `structure_texts`: the classes of the schedules as text, and blank schedules from that text

@@ -1,12 +1,12 @@
 """Checksums that show whether anything but jaxsched has changed the table.
 
-An update must not sum the whole table, because that would cost it a kernel. So:
+Summing the whole table would add a kernel to every update. Three words make that unnecessary:
 
-- The checksum is a weighted sum of all words. So an update only adds what it has changed.
-- An update overwrites the configured schedules without reading the old ones. One extra word makes
-  that part of the table always sum to 0, so overwriting it leaves the checksum as it is.
-- A hash of the checksum is stored next to it. If different tables are averaged or added, the two no
-  longer agree, and an update can see that from these two words alone.
+- The checksum is a weighted sum of all words, so an update adds only the changes that it makes.
+- The balancing word brings the weighted sum of the configured schedules to 0. An update can
+  therefore overwrite those schedules without reading the old ones, and the checksum stays right.
+- The hash of the checksum is stored next to the checksum. If different tables are averaged or
+  added, the two no longer agree. An update sees that from these two words alone.
 
 Tables of 0.1.0 have 0 in all three words, and are not checked.
 """
@@ -20,17 +20,17 @@ from jaxsched._training.stored.integer_table import Cells, with_cells
 
 # These two share a column with the pending tokens. Release 0.1.0 clears that column whenever it
 # changes a table, so it never leaves a stale checksum behind.
-_CHECKSUM, _SCRAMBLED = (2, 5), (3, 5)
+_CHECKSUM, _HASH_OF_CHECKSUM = (2, 5), (3, 5)
 _BALANCE = (3, 27)
 
 
 def has_checksum(words: Array) -> Array:
-    return words[..., *_SCRAMBLED] != 0
+    return words[..., *_HASH_OF_CHECKSUM] != 0
 
 
-def was_combined(words: Array) -> Array:
+def was_summed_or_averaged(words: Array) -> Array:
     """The quick test: whether this is a sum or an average of different tables."""
-    return _scrambled(words[..., *_CHECKSUM]) != words[..., *_SCRAMBLED]
+    return _hash(words[..., *_CHECKSUM]) != words[..., *_HASH_OF_CHECKSUM]
 
 
 def was_changed(words: Array) -> Array:
@@ -40,16 +40,17 @@ def was_changed(words: Array) -> Array:
     return has_checksum(words) & (total != words[..., *_CHECKSUM])
 
 
-def balanced(configuration: Cells, width: int) -> Cells:
+def with_balancing_word(configuration: Cells, width: int) -> Cells:
     """The cells of the configuration, and the word that brings their weighted sum to 0."""
     with np.errstate(over="ignore"):
         return configuration | {_BALANCE: -_weighted_sum(configuration, width)}
 
 
-def tracked(changes: Cells, words: Array, *, only_if: Array) -> Cells:
-    """The changes to a table, and its checksum after them. One that was wrong stays wrong.
+def with_new_checksum(changes: Cells, words: Array, *, only_if: Array) -> Cells:
+    """`changes`, and the cells that bring the checksum up to date with them.
 
-    Unless `only_if` holds, the table is left without a checksum.
+    Only the differences are added, so a table that was damaged still fails its check afterwards.
+    If `only_if` is false, the checksum is set to 0, which means that the table has none.
     """
 
     def present(row: int, column: int, like: Array) -> Array:
@@ -59,11 +60,11 @@ def tracked(changes: Cells, words: Array, *, only_if: Array) -> Cells:
         differences = {at: new - present(*at, like=new) for at, new in changes.items()}
         old = words[_CHECKSUM]
         new = old + _weighted_sum(differences, words.shape[1])
-        scrambled = words[_SCRAMBLED] - _scrambled(old) + _scrambled(new)
+        hashed = words[_HASH_OF_CHECKSUM] - _hash(old) + _hash(new)
     xp, zero = numpy_for((new, only_if)), np.uint32(0)
     return changes | {
         _CHECKSUM: xp.where(only_if, new, zero),
-        _SCRAMBLED: xp.where(only_if, scrambled, zero),
+        _HASH_OF_CHECKSUM: xp.where(only_if, hashed, zero),
     }
 
 
@@ -83,13 +84,13 @@ def _weighted_sum(cells: Cells, width: int) -> Array:
 def _weights(width: int) -> np.ndarray:
     """A weight for each word. They are odd, so a change to one word always changes the sum."""
     numbers = np.arange(4 * width, dtype=np.uint32).reshape(width, 4).T
-    weights = np.asarray(_scrambled(_scrambled(numbers)) | np.uint32(1))
-    weights[_CHECKSUM] = weights[_SCRAMBLED] = 0
+    weights = np.asarray(_hash(_hash(numbers)) | np.uint32(1))
+    weights[_CHECKSUM] = weights[_HASH_OF_CHECKSUM] = 0
     weights[_BALANCE] = 1
     return weights
 
 
-def _scrambled(word: Array) -> Array:
+def _hash(word: Array) -> Array:
     """A hash that is 0 only for 0."""
     with np.errstate(over="ignore"):
         word = (word ^ (word >> 16)) * np.uint32(0x2C1B_3C6D)

@@ -15,7 +15,7 @@ from jaxsched._training.stored import checksums, format_2, layout
 from jaxsched._training.stored.format_1 import is_format_1, upgraded
 from jaxsched._training.stored.header import Header, header_cells, read_header
 from jaxsched._training.stored.integer_table import Table, with_cells
-from jaxsched._training.stored.placement import placed_like, whole
+from jaxsched._training.stored.placement import gathered, placed_like
 from jaxsched._training.stored.state_fields import AnyState, StoredState, in_place_of
 from jaxsched._training.stored.structure_texts import (
     Structures,
@@ -34,7 +34,7 @@ def decode(state: StoredState) -> Run:
 def encode(run: Run, *, like: AnyState) -> AnyState:
     """A state that holds `run`, with the inner state, the wrappers and the devices of `like`."""
     old_header = None
-    if like.is_traced and not is_format_1(like):  # if it were not traced, damage would have raised
+    if like.is_traced and not is_format_1(like):  # keep damage visible: a trace cannot raise
         old_header = format_2.checked_header(like)
     return in_place_of(like, format_2.write_run(run, type(like), old_header))
 
@@ -44,7 +44,8 @@ def encode_new(run: Run, cls: type[AnyState]) -> AnyState:
     return format_2.write_run(run, cls)
 
 
-# Parts of a run. These are quicker than `decode`, and also take states that `vmap` has stacked.
+# The next functions read or change only a part of a run. They are quicker than `decode`, and also
+# take states that `vmap` has stacked.
 
 
 def decode_status(state: StoredState) -> Status:
@@ -86,13 +87,15 @@ def change_status(state: AnyState, change: Callable[..., Status], *operands: PyT
 def _change_status(
     change: Callable[..., Status], words: Array, operands: tuple[PyTree, ...]
 ) -> Array:
-    words = whole(words)
+    words = gathered(words)
     if words.ndim > 2:
         return jax.vmap(lambda one_table: _change_status(change, one_table, operands))(words)
     header = read_header(format_2.checked_words(words), quickly=True)
     changed = header._replace(status=change(header.status, *operands))
     cells = header_cells(changed, in_table=header)
-    return with_cells(words, checksums.tracked(cells, words, only_if=checksums.has_checksum(words)))
+    return with_cells(
+        words, checksums.with_new_checksum(cells, words, only_if=checksums.has_checksum(words))
+    )
 
 
 @functools.lru_cache(maxsize=16)
@@ -101,8 +104,9 @@ def _change_status_on(sharding: jax.sharding.Sharding | None) -> Callable[..., j
     return jax.jit(_change_status, static_argnums=0, out_shardings=sharding)
 
 
-# The update. It takes its schedules from the optimizer, as constants of the compiled step, and from
-# the state only what `reschedule` and `cool_down` have changed.
+# The rest of this file serves the update. The update takes the configured schedules from the
+# optimizer, as constants of the compiled step. From the state it reads only the status, and what
+# `reschedule` and `cool_down` have changed.
 
 
 def saved_structure(state: StoredState) -> str:
@@ -161,8 +165,8 @@ def decode_for_update(
         saved_checksum = table[layout.configuration_entry(name)]
         is_unchanged[name] = saved_checksum == layout.configuration_checksum(fresh.configured)
         if name != RATE:
-            # If the names differ, these flags may come from another argument's columns. They are
-            # valid all the same if the schedule's checksum was found where we expected it.
+            # If other arguments are scheduled than before, these flags may have been read from
+            # another argument's columns. Trust them only if the schedule's checksum is there too.
             argument = argument.steered_only_if(same_names | is_unchanged[name])
         if Structures.of(argument).configured == Structures.of(fresh).configured:
             replacement = layout.read_schedule(table, name, "replacement", argument.replacement)
@@ -186,7 +190,10 @@ def decode_for_update(
 def _arguments_like(
     structure: str, configured: Mapping[str, ScheduledArgument]
 ) -> dict[str, ScheduledArgument]:
-    """Arguments of this structure: with the configured schedules where they fit, else blanks."""
+    """Arguments with the classes that `structure` names, to tell how the table is laid out.
+
+    A configured schedule is used if it has those classes, and otherwise one with arbitrary numbers.
+    """
     arguments = {}
     for name, saved in scheduled_in(structure).items():
         now = Structures.of(configured[name]) if name in configured else Structures()

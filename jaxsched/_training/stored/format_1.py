@@ -127,7 +127,7 @@ def _text_with_every_field(record: object, added: AddedFields) -> str:
 def _upgrade(
     cls: type[AnyState], key: str, rate: Array, counters: Array, numbers: Array
 ) -> AnyState:
-    """Today's form of a single state, without its `inner_state`."""
+    """Upgrade one state. The result has no `inner_state`."""
     if counters.dtype != np.uint32 or numbers.dtype not in (np.float32, np.float64):
         raise damage_error(f"were cast to {numbers.dtype}")
     if not is_traced(numbers) and numbers[0] > 1 and numbers[0] % 1 == 0:
@@ -179,7 +179,7 @@ def _read_counters(counters: Array) -> tuple[Clock, WarningFlags]:
     )
     flags = WarningFlags(
         missed_consume=counters[11] == 1,
-        just_overridden=counters[12] == 2,
+        accepts_other_clock=counters[12] == 2,
         clock_changed=counters[14] == 1,
     )
     return clock, flags
@@ -196,7 +196,7 @@ def _last_value(argument: ScheduledArgument, clock: Clock) -> Array:
 
 
 def _fields_added_since(key: str) -> set[tuple[type, str]]:
-    """The fields that the key's classes have now, and had not then. Other changes are an error."""
+    """The fields that classes have gained since the key was saved. Other changes are an error."""
     added = set[tuple[type, str]]()
     for text in itertools.chain.from_iterable(from_text(key).values()):
         for cls, saved in listed_fields(text).items():

@@ -35,7 +35,7 @@ from jaxsched._training.stored.integer_table import (
     decode_floats,
     with_cells,
 )
-from jaxsched._training.stored.placement import whole
+from jaxsched._training.stored.placement import gathered
 from jaxsched._training.stored.state_fields import (
     AnyState,
     StoredState,
@@ -53,7 +53,7 @@ from jaxsched._training.stored.structure_texts import (
 
 
 def checked_words(array: Array) -> Array:
-    """The array of a table, or of a stack of tables. Its dtype and shape show some damage."""
+    """Refuse an array whose dtype or shape is not that of a table, or of a stack of tables."""
     if array.dtype != np.uint32:
         raise damage_error(f"were cast to {array.dtype}, or averaged")
     if array.ndim < 2 or array.shape[-2] != 4 or array.shape[-1] <= HEADER_COLUMNS:
@@ -62,8 +62,8 @@ def checked_words(array: Array) -> Array:
 
 
 def checked_header(state: StoredState) -> Header:
-    """A fault raises an error. In a trace it cannot, and is left in `status.fault`."""
-    header = read_header(_words_of(state), quickly=state.is_traced)
+    """The state's header. A fault raises an error, or in a trace is left in `status.fault`."""
+    header = read_header(_table_array(state), quickly=state.is_traced)
     if not state.is_traced:
         raise_if_faulty(header)
     return header
@@ -75,7 +75,7 @@ def read_structures(state: StoredState) -> dict[str, Structures]:
         configured = from_text(state.configured_structure)
         external = {name: each for name, each in configured.items() if not each.configured}
         return external | (from_text(structure_in_keys(state)) or configured)
-    words = _words_of(state)
+    words = _table_array(state)
     first_table = words.reshape(-1, *words.shape[-2:])[0]  # stacked states all have the same text
     length = int(np.ravel(checked_header(state).text_columns)[0])
     start = int(np.argmax(first_table[0] == checksum(layout.TEXT_ENTRY)))
@@ -85,7 +85,7 @@ def read_structures(state: StoredState) -> dict[str, Structures]:
 
 def read_value(state: StoredState, name: str, fault: Array) -> jax.Array:
     """The value that an argument last had, or NaN after a fault. States may be stacked."""
-    words = _words_of(state)
+    words = _table_array(state)
     xp = numpy_for(words)
     is_its_column = words[..., 0, :] == checksum(layout.value_entry(name))
     column = xp.moveaxis(xp.where(is_its_column[..., None, :], words, 0).max(axis=-1), -1, 0)
@@ -117,7 +117,7 @@ def read_run(state: StoredState) -> Run:
     run = Run(*header.status, arguments, external)
     if not state.is_traced:
         return run
-    run = run.with_fault(checksums.was_changed(_words_of(state)), Fault.ALTERED)
+    run = run.with_fault(checksums.was_changed(_table_array(state)), Fault.ALTERED)
     is_misread = header.layout_checksum != layout.layout_checksum(blanks)
     return run.with_fault(is_misread, Fault.UNREADABLE)
 
@@ -153,7 +153,7 @@ def write_run(
 
     Args:
         run: what to write.
-        cls: any class of state. The result has its `subclass_for` the run's structure.
+        cls: any class of state. The result is of its subclass for the run's schedules.
         old_header: the header that the run was read from. Its magic number is carried over, so
             that damage stays visible.
         old_table: the table that the run was read from, if the layout is still the same. Numbers
@@ -183,10 +183,10 @@ def write_run(
     configuration_entries = layout.configuration_entries(run.arguments, run.external_values)
     words = _words_with(table, numbers, configuration_entries, changes, is_checked)
 
-    # Passing on the old zeros saves an update the kernel that would make new ones.
+    # Reuse the state's array of zeros. Making a new one would add a kernel to the update.
     gradients = table.gradients
-    if is_traced(stand_ins := table.gradients_with(numbers)):
-        gradients = with_gradient_of(stand_ins, gradients)
+    if is_traced(new_gradients := table.gradients_with(numbers)):
+        gradients = with_gradient_of(new_gradients, gradients)
     fresh = {k: ScheduledArgument.fresh(k, each.configured) for k, each in run.arguments.items()}
     text = text_of(run.arguments)
     schedules = gradients if text == text_of(fresh) else with_structure_in_keys(gradients, text)
@@ -205,27 +205,29 @@ def _words_with(
     """The table's array with these numbers, this header and their checksums."""
     configuration = {k: v for k, v in numbers.items() if k in configuration_entries}
     others = {k: v for k, v in numbers.items() if k not in configuration_entries}
-    cells = checksums.balanced(
+    cells = checksums.with_balancing_word(
         {(0, 0): table.tags} | table.cells_of(configuration), len(table.tags)
     )
-    cells |= checksums.tracked(header | table.cells_of(others), table.words, only_if=is_checked)
+    cells |= checksums.with_new_checksum(
+        header | table.cells_of(others), table.words, only_if=is_checked
+    )
     is_kept = table.columns_of(others) | (np.arange(len(table.tags)) < HEADER_COLUMNS)
     return with_cells(table.words, cells, cleared=~is_kept)
 
 
-def _words_of(state: StoredState) -> Array:
+def _table_array(state: StoredState) -> Array:
     return checked_words(read_array(state.counters))
 
 
 def _single_table(state: StoredState) -> Array:
-    words = _words_of(state)
+    words = _table_array(state)
     if words.ndim > 2:
         raise ValueError(f"The optimizer's state is a batch of {len(words)}: use jax.vmap.")
     return words
 
 
 def _gradients_of(state: StoredState, words: Array) -> Array:
-    """`Table.gradients` if that is traced. If not, nothing is differentiated, and zeros will do."""
+    """The state's array for `Table.gradients`. Outside a trace, zeros will do."""
     shape = (*words.shape[:-2], words.shape[-1])
     traced = (x for x in jax.tree.leaves(state.schedules) if is_traced(x) and x.shape == shape)
-    return next(map(whole, traced), np.zeros(shape, np.float32)).astype(np.float32)
+    return next(map(gathered, traced), np.zeros(shape, np.float32)).astype(np.float32)

@@ -15,8 +15,8 @@ from jaxsched._training.stored.integer_table import Cells
 FORMAT = 2
 
 # The first column holds a magic number: this plus the format's number. If a cast, sum or zeroing of
-# the whole state changes it, the state is corrupt. It has more digits than float32 can hold, so
-# that a round trip through float32 shows too: that leaves just the base.
+# the whole state changes it, the state is corrupt. It has more digits than float32 can hold: a
+# round trip through float32 rounds it to `_MAGIC_BASE`, so that is noticed too.
 _MAGIC_BASE = 0xA5C3_9600
 _MAGIC_NUMBER: Array = np.asarray(_MAGIC_BASE + FORMAT, np.uint32)
 
@@ -26,7 +26,8 @@ _ZERO: Array = np.zeros((), np.uint32)
 class Header(NamedTuple):
     status: Status = Status()
     magic_number: Array = _MAGIC_NUMBER
-    # A compiled step reads the table by column. These three tell it whether it may.
+    # A compiled step reads the table by column. These three tell it whether the columns that it
+    # expects are the ones that were saved.
     layout_checksum: Array = _ZERO  # of the names and shapes of all entries
     names_checksum: Array = _ZERO  # of the names of the scheduled arguments
     others_steered: Array = np.asarray(False)  # whether any argument but the rate is steered
@@ -51,7 +52,7 @@ _COLUMNS = (
     "status.clock.has_consumed",
     "status.flags.missed_consume",
     "status.flags.invalid_count",
-    "status.flags.just_overridden",
+    "status.flags.accepts_other_clock",
     "status.flags.clock_changed",
     "status.flags.just_steered",
     "status.flags.steering_ignored",
@@ -78,9 +79,10 @@ _CELLS = {path: (1, column) for column, path in enumerate(_COLUMNS)} | {
 
 
 def header_cells(header: Header, in_table: Header | None = None) -> Cells:
-    """The words to write.
+    """The words to write for `header`.
 
-    If the table already has the header `in_table`, the fields taken over from that are left out.
+    `in_table` is the header that the table holds now. Fields that are still the very objects read
+    from it need not be written again, and are left out.
     """
     cells = {}
     for path, at in _CELLS.items():
@@ -95,7 +97,8 @@ def read_header(words: Array, *, quickly: bool) -> Header:
 
     Args:
         words: the table's array.
-        quickly: look only for what was done to the table as a whole, and not to single words.
+        quickly: skip the sum of all words. This still finds a table that was zeroed, rounded,
+            summed or averaged, but not one in which a single word was changed.
     """
 
     def read(path: jax.tree_util.KeyPath, default: Array) -> Array:
@@ -104,7 +107,7 @@ def read_header(words: Array, *, quickly: bool) -> Header:
 
     header: Header = jax.tree.map_with_path(read, Header())
     xp, magic = numpy_for(words), header.magic_number
-    is_altered = (magic != _MAGIC_NUMBER) | checksums.was_combined(words)
+    is_altered = (magic != _MAGIC_NUMBER) | checksums.was_summed_or_averaged(words)
     if not quickly:
         is_altered |= checksums.was_changed(words)
     fault = xp.where(is_altered, np.uint32(Fault.ALTERED), header.status.fault)

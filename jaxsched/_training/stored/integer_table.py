@@ -1,7 +1,7 @@
 """Named numbers in one uint32 array of four rows.
 
-One array, because each further leaf of a state slows a small training step. Integers, because
-trainers cast or average the floats of a state, and that must not change its schedules.
+It is a single array because each further leaf of a state slows a small training step. It holds
+integers because trainers cast or average a state's floats, and that must not change the schedules.
 
 Each number has a column. Row 0 holds a checksum of its name, called its tag. An array of numbers
 takes several columns, and only the first has a tag. An integer is in row 1. A float is the sum of
@@ -102,7 +102,7 @@ class Table:
         return cells
 
     def gradients_with(self, numbers: Mapping[str, Array]) -> Array:
-        """`gradients` for the table that holds these numbers."""
+        """`gradients`, changed so that differentiating an entry leads back to its new number."""
         floats = {k: v for k, v in self._changed(numbers).items() if self.entries[k].dtype is float}
         is_changed = self.columns_of(floats)
         gradients = numpy_for(self.gradients).where(is_changed, 0, self.gradients)
@@ -124,7 +124,7 @@ class Table:
         return {k: v for k, v in numbers.items() if np.size(v) and v is not self._decoded.get(k)}
 
     def filled_by_column(self, words: Array, gradients: Array) -> Self:
-        """This table's entries over another table's arrays, cut or padded to this one's width."""
+        """This table's layout with another table's contents, cut or padded to this one's width."""
         width = self.words.shape[1]
         padding = max(width - words.shape[1], 0)
         words, gradients = jnp.pad(words, ((0, 0), (0, padding))), jnp.pad(gradients, (0, padding))
@@ -169,7 +169,7 @@ def with_cells(words: Array, cells: Cells, *, cleared: np.ndarray | bool = False
 
 
 def _put(row: Array, column: int, new: Array) -> jax.Array:
-    """Write a single number with `where`, which XLA fuses with all others into one kernel."""
+    """Write `new` into a row. A scalar uses `where`, as XLA fuses many of those into one kernel."""
     if new.ndim:
         return jax.lax.dynamic_update_slice(row, new, (column,))
     return jnp.where(jnp.arange(len(row)) == column, new, row)
@@ -192,7 +192,7 @@ def decode_floats(words: Array) -> Array:
 
 
 def _encode_floats(floats: Array) -> list[Array]:
-    """Rows 1 to 3 for these floats. Each row is the float32 nearest to what is still missing."""
+    """Rows 1 to 3 for these floats. Each row holds the rounding error of the rows before it."""
     xp, rows = numpy_for(floats), []
     floats = jax.lax.stop_gradient(to_float(floats)) if xp is jnp else np.asarray(floats, float)
     if floats.dtype == np.float32:

@@ -1,7 +1,8 @@
 """The entries of the table after its header: their names and their order.
 
-1. For each scheduled argument, the learning rate first: its flag, its last value, the checksum of
-   its configuration and its cooldown. These take the same columns whatever the schedules are.
+1. For each scheduled argument, the learning rate first: whether it is replaced, its last value, the
+   checksum of its configured schedule, and its cooldown. These take the same columns whatever the
+   schedules are.
 2. For each argument, the leaves of its configured schedule and of its replacement.
 3. The last values of the external arguments.
 4. The structure text.
@@ -35,7 +36,7 @@ _COOLDOWN_ENTRIES = {
     "end_value": "cooling.end_value",
     "end_is_share": "cooling.end_is_share",
     "start_value": "cooling.begin",
-    "restarted": "cooling.restarted",
+    "start_is_fixed": "cooling.restarted",
     "start_fraction": "cooling.share_left",
     "in_tokens": "cooling.in_tokens",
     "start_tokens.low": "cooling.start_tokens.low",
@@ -106,7 +107,7 @@ def configuration_entries(
 
 
 def read_steering(table: Table, name: str, like: ScheduledArgument) -> ScheduledArgument:
-    """`like`, with all but its two schedules read from the table."""
+    """A copy of `like` whose `replaced`, `value` and `cooldown` are read from the table."""
 
     def cooldown_leaf(path: jax.tree_util.KeyPath, _: Array) -> Array:
         entry = _COOLDOWN_ENTRIES[jax.tree_util.keystr(path, simple=True, separator=".")]

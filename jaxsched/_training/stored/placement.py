@@ -1,8 +1,8 @@
 """Reading and replacing the state's own arrays, wherever a trainer has put them.
 
 Trainers treat all leaves of an optimizer's state alike: they shard those that divide evenly, and
-may keep them in host memory. So an array is made whole before it is read, and its successor goes
-back to the same place. The training step then need not recompile.
+may keep them in host memory. So an array is gathered before it is read, and the array that replaces
+it is put in the same place. The training step then need not recompile.
 """
 
 import jax
@@ -13,7 +13,7 @@ from jax.sharding import NamedSharding, PartitionSpec, Sharding
 from jaxsched._core import Array, PyTree, is_traced
 
 
-def whole(array: Array) -> Array:
+def gathered(array: Array) -> Array:
     """A NumPy copy of the array. In a trace, the array replicated and in device memory.
 
     If other processes hold parts of it, they must all make this call.

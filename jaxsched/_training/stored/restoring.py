@@ -42,7 +42,7 @@ def after_restore(state: AnyState) -> AnyState:
     if not has_arrays or is_traced((state.rate, state.counters, state.schedules)):
         return state
     if isinstance(state.counters, jax.Array) and needs_other_processes(state.counters):
-        return state  # they may not be running this code
+        return state  # gathering it would hang, unless the other processes do the same
     with contextlib.suppress(ValueError), jax.ensure_compile_time_eval():
         new = upgraded(state) if is_format_1(state) else _in_todays_layout(state)
         if not structure_in_keys(new):  # drop the dict that format 1 had around the array
@@ -92,7 +92,7 @@ def template(opt_state: State, saved: object) -> State:
 
 
 def _nested(saved: PyTree) -> PyTree:
-    """Dicts within dicts in place of a flat dict of leaves, whose keys are texts or tuples."""
+    """Turn a flat dict of leaves, with keys such as "a/b" or ("a", "b"), into nested dicts."""
     if not (isinstance(saved, Mapping) and not any(map(_children_by_name, saved.values()))):
         return saved
     nested: dict[str, PyTree] = {}
@@ -118,7 +118,7 @@ def _is_group(part: object) -> bool:
 
 
 def _with_saved_shapes(tree: State, saved: PyTree, prefix: _KeyPath) -> State:
-    """`tree`, with each group's encoded fields shaped as in `saved`, where it is at `prefix`."""
+    """`tree`, with each group's encoded fields shaped as in `saved`. `prefix` is its path."""
 
     def visit(relative_path: _KeyPath, part: PyTree) -> PyTree:
         path = prefix + relative_path
@@ -158,7 +158,7 @@ def _saved_part(saved: PyTree, path: _KeyPath) -> PyTree:
         if name == "value" and hasattr(saved, "shape"):  # an NNX variable, saved as its array
             continue
         children = _children_by_name(saved)
-        if name not in children and len(names := _names_in(name)) > 1:  # `_nested` has split it
+        if name not in children and len(names := _names_in(name)) > 1:  # a key such as "a.b"
             saved = _saved_part(saved, tuple(map(GetAttrKey, names)))
             continue
         if name not in children:

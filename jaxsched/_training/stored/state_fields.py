@@ -18,7 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jaxsched._core import Array, PyTree, is_traced
-from jaxsched._training.stored.placement import placed_like, whole
+from jaxsched._training.stored.placement import gathered, placed_like
 from jaxsched._training.stored.structure_texts import scheduled_in
 
 # The key of the gradients where `schedules` is a dict. It reads as advice, because orbax prints it
@@ -28,7 +28,7 @@ _KEY_LENGTH = 48  # without OCDBT, orbax makes a file name of each leaf's path
 
 
 class _Fields(NamedTuple):
-    """Checkpoints hold these names, so they stay although two no longer say what they hold.
+    """Checkpoints hold these names, so they cannot change. See the comments for their contents.
 
     Each of the last three is an array, which flax NNX may have wrapped in a variable.
     """
@@ -91,8 +91,8 @@ def unwrapped(field: PyTree) -> Array:
 
 
 def read_array(field: PyTree) -> Array:
-    """The `whole` array in a field of the state."""
-    return whole(unwrapped(field))
+    """The array in a field of the state, gathered from wherever it is placed."""
+    return gathered(unwrapped(field))
 
 
 def gradients_field(state: StoredState) -> PyTree:
