@@ -20,6 +20,7 @@ from jaxsched._core import (
     at_working_precision,
     brief,
     exactly,
+    fresh_views,
     is_real,
     is_traced,
     length_of,
@@ -240,25 +241,9 @@ class Clock(NamedTuple):
         steps = Position.of(jnp.asarray(self.steps))
         if kind == BY_STEPS:
             return steps
-
-        span = at_working_precision(span)
-        decay_tokens = at_least(self.total_tokens.beyond(self.warmup_tokens), 1)
-        done = self.tokens.beyond(self.warmup_tokens)
-        left = self.total_tokens.beyond(self.tokens)
-        over = self.tokens.beyond(self.total_tokens)
-
-        def decay_by_tokens(step: jax.Array, warmup: jax.Array, total: jax.Array) -> Position:
-            total = jnp.maximum(total, warmup)
-            steps_per_token = (total - warmup) / decay_tokens
-            # Measure from the nearer end of the decay, so that both ends are exact.
-            within = jnp.where(
-                done < left, warmup + done * steps_per_token, total - left * steps_per_token
-            )
-            past = total + jnp.maximum(over * steps_per_token, _JUST_PAST)
-            return as_position(jnp.where(step <= warmup, step, jnp.where(over > 0, past, within)))
-
-        with jax.disable_jit(False):
-            return exactly(decay_by_tokens, steps, span.warmup, span.total)
+        counts = self.tokens, self.warmup_tokens, self.total_tokens
+        with jax.disable_jit(False):  # exact arithmetic needs a trace
+            return _position_by_budget(steps, fresh_views(span), *counts)
 
     def is_in_warmup(self, span: Span) -> Array:
         """Whether the next update is one of the first `warmup_steps`."""
@@ -296,6 +281,30 @@ class Clock(NamedTuple):
         decay_steps = float(to_float(span.total)) - float(to_float(span.warmup))
         decay_tokens = self.total_tokens.as_int() - self.warmup_tokens.as_int()
         return tokens * max(decay_steps, 0) / max(decay_tokens, 1)
+
+
+@jax.jit  # the helpers would otherwise run, and compile, each of its operations by itself
+def _position_by_budget(
+    steps: Position, span: Span, tokens: Tokens, warmup_tokens: Tokens, total_tokens: Tokens
+) -> Position:
+    """The position of a `DecayByTokens` clock."""
+    span = at_working_precision(span)
+    decay_tokens = at_least(total_tokens.beyond(warmup_tokens), 1)
+    done = tokens.beyond(warmup_tokens)
+    left = total_tokens.beyond(tokens)
+    over = tokens.beyond(total_tokens)
+
+    def position(step: jax.Array, warmup: jax.Array, total: jax.Array) -> Position:
+        total = jnp.maximum(total, warmup)
+        steps_per_token = (total - warmup) / decay_tokens
+        # Measure from the nearer end of the decay, so that both ends are exact.
+        within = jnp.where(
+            done < left, warmup + done * steps_per_token, total - left * steps_per_token
+        )
+        past = total + jnp.maximum(over * steps_per_token, _JUST_PAST)
+        return as_position(jnp.where(step <= warmup, step, jnp.where(over > 0, past, within)))
+
+    return exactly(position, steps, span.warmup, span.total)
 
 
 def _select_tokens(condition: Array, if_true: Tokens, if_false: Tokens) -> Tokens:

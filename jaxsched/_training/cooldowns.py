@@ -19,6 +19,7 @@ from jaxsched._core import (
     call_schedule,
     carry,
     fields_of,
+    fresh_views,
     from_leaves,
     leaves_of,
     select_position,
@@ -80,16 +81,8 @@ class CooldownState(NamedTuple):
         )
 
     def timing(self, position: Position, tokens: Tokens) -> Timing:
-        start = at_working_precision(self.start)
-        steps = carry(jax.tree.map(jnp.subtract, position, start))
-        has_begun = jnp.where(
-            self.in_tokens, self.start_tokens.beyond(tokens) == 0, to_float(steps) >= 0
-        )
-        applies = self.active & has_begun
-        elapsed = select_position(
-            self.in_tokens, Position.of(tokens.beyond(self.start_tokens)), steps
-        )
-        return Timing(applies, select_position(applies, start, position), elapsed)
+        start = self.active, fresh_views(self.start), self.in_tokens, self.start_tokens
+        return _timing(*start, position, tokens)
 
     def ramp(self) -> Ramp:
         """The rate during the cooldown, as a function of `Timing.elapsed`."""
@@ -160,3 +153,20 @@ class CooldownState(NamedTuple):
             "curve": self.curve,
         }
         return from_leaves(Cooldown, leaves)
+
+
+@jax.jit  # the helpers would otherwise run, and compile, each of its operations by itself
+def _timing(
+    active: Array,
+    start: Position,
+    in_tokens: Array,
+    start_tokens: Tokens,
+    position: Position,
+    tokens: Tokens,
+) -> Timing:
+    start = at_working_precision(start)
+    steps = carry(jax.tree.map(jnp.subtract, position, start))
+    has_begun = jnp.where(in_tokens, start_tokens.beyond(tokens) == 0, to_float(steps) >= 0)
+    applies = active & has_begun
+    elapsed = select_position(in_tokens, Position.of(tokens.beyond(start_tokens)), steps)
+    return Timing(applies, select_position(applies, start, position), elapsed)

@@ -3,6 +3,7 @@
 import functools
 import inspect
 import itertools
+import re
 import warnings
 from collections.abc import Callable, Mapping
 from typing import TypeAlias, TypeVar, cast
@@ -13,7 +14,16 @@ import numpy as np
 import optax
 
 from jaxsched._catalogue import Constant
-from jaxsched._core import Array, Number, PyTree, Schedule, ScheduleLike, as_schedule, is_real
+from jaxsched._core import (
+    Array,
+    Number,
+    PyTree,
+    Schedule,
+    ScheduleLike,
+    as_schedule,
+    is_real,
+    to_float,
+)
 from jaxsched._training.run import RATE, is_rate
 
 Values: TypeAlias = Mapping[str, Array]  # one value for each argument that runs on the clock
@@ -23,8 +33,8 @@ _Result = TypeVar("_Result")
 _SKIPPING = (optax.MultiStepsState, optax.ConditionallyMaskState, optax.ConditionallyTransformState)
 
 # The first parameter of a user's own factory counts as a learning rate, unless it has such a name.
-_OTHER_THAN_RATES = frozenset(
-    {"decay", "ema_decay", "weight_decay", "momentum", "beta", "b1", "b2", "eps", "max_norm", "tau"}
+_OTHER_THAN_RATES = re.compile(
+    r"(weight_)?decay(_rate)?|ema(_\w+)?|wd|momentum|beta\d?|b\d|eps(ilon)?|max_norm|tau"
 )
 
 
@@ -35,7 +45,11 @@ class Factory:
         self, function: Callable[..., optax.GradientTransformation], kwargs: Mapping[str, object]
     ) -> None:
         self._function, self._kwargs = function, dict(kwargs)
-        self._parameters = list(inspect.signature(function).parameters)
+        parameters = inspect.signature(function).parameters
+        self._parameters = list(parameters)
+        self.is_debiased_ema = _without_partial(function) is optax.ema and bool(
+            kwargs.get("debias", parameters["debias"].default)
+        )
         # The arguments that are plain functions of the step.
         self.functions = {
             name: as_schedule(cast(ScheduleLike, given), "scheduled", name)
@@ -54,12 +68,12 @@ class Factory:
         """Whether the main schedule is a learning rate, and not, say, the decay of `optax.ema`."""
         if RATE in self._parameters:
             return True
-        first, function = next(iter(self._parameters), ""), self._function
-        while isinstance(function, functools.partial):
-            function = function.func
-        if getattr(function, "__module__", "").startswith("optax."):
+        first = next(iter(self._parameters), "")
+        if getattr(_without_partial(self._function), "__module__", "").startswith("optax."):
             return is_rate(first) or first.startswith("step_size")
-        return first not in _OTHER_THAN_RATES and not isinstance(inner_state, optax.EmaState)
+        if is_rate(first):
+            return True
+        return not (_OTHER_THAN_RATES.fullmatch(first) or isinstance(inner_state, optax.EmaState))
 
     def init(self, values: Values, params: PyTree) -> PyTree:
         return self._use("init", values, lambda inner: inner.init(params))
@@ -131,6 +145,22 @@ class Factory:
                     " outside: optax.MultiSteps(jaxsched.scheduled(optax.adamw, schedule), k).",
                     stacklevel=3,
                 )
+
+
+def rescaled_for_decay(state: optax.EmaState, last_decay: Array, decay: Array) -> optax.EmaState:
+    """Prepare the state of a debiased `optax.ema` for an update with another decay.
+
+    Optax gives `state.ema / (1 - decay**count)`, which is an average only if the decay has never
+    changed. So scale the state to what it would be if the same average had come from this decay.
+    """
+    before, now = (1 - each ** to_float(state.count) for each in (last_decay, decay))
+    is_changed = (last_decay != decay) & (before > 0)
+    factor = jnp.where(is_changed, now / jnp.where(is_changed, before, 1), 1)
+    return state._replace(ema=jax.tree.map(lambda x: x * factor.astype(x.dtype), state.ema))
+
+
+def _without_partial(function: Callable[..., object]) -> Callable[..., object]:
+    return _without_partial(function.func) if isinstance(function, functools.partial) else function
 
 
 def _on_our_clock(given: Callable[[Number], object], value: object, count: Number) -> object:

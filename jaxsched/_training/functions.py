@@ -7,6 +7,7 @@ differ by a digit between backends and between versions of JAX.
 import math
 import zlib
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -16,41 +17,58 @@ from jaxsched._training.clocks import BY_TOKENS
 
 UNKNOWN: Array = np.zeros((), np.uint32)
 
-_PROBES_PER_DOUBLING = 8
 _DOUBLINGS_OF_STEPS, _DOUBLINGS_OF_TOKENS = 22, 44  # the probes reach 4e6 steps, or 2e13 tokens
-_UNITS = 2**20  # a fingerprint is a logarithm, counted in this many parts of 1
+_UNITS = 2**20  # a fingerprint is a logarithm, stored as a whole number of 1 / _UNITS
 _TOLERANCE = round(1e-4 * _UNITS)
 
 
-def fingerprint(schedules: Mapping[str, Schedule], clock_kind: int) -> Array:
-    """One number for all of these schedules that hold a plain function.
+class Fingerprint(NamedTuple):
+    """Two averages of a function's values. Checkpoints hold both, so neither formula may change."""
 
-    It is `UNKNOWN` if none does, or if their values are traced or cannot be computed.
+    coarse: Array = UNKNOWN  # the sum at steps that are 9% apart
+    fine: Array = UNKNOWN  # the geometric mean at steps that are 0.14% apart
+
+
+def fingerprint(schedules: Mapping[str, Schedule], clock_kind: int) -> Fingerprint:
+    """One fingerprint for all of these schedules that hold a plain function.
+
+    It is unknown if none does, or if their values are traced or cannot be computed.
     """
+    functions = {name: each for name, each in schedules.items() if holds_function(each)}
+    if not functions:
+        return Fingerprint()
     doublings = _DOUBLINGS_OF_TOKENS if clock_kind == BY_TOKENS else _DOUBLINGS_OF_STEPS
-    probes = np.unique(np.geomspace(0.5, 2.0**doublings, doublings * _PROBES_PER_DOUBLING) // 1)
-    total = 0.0
-    for name, schedule in schedules.items():
-        if not holds_function(schedule):
-            continue
+    few, many = (
+        np.unique(np.geomspace(0.5, 2.0**doublings, doublings * per_doubling) // 1)
+        for per_doubling in (8, 512)
+    )
+    totals = np.zeros(2)
+    for name, schedule in functions.items():
         try:
             # Always in float32: at large steps, a cyclic function has other values in float64.
             with jax.ensure_compile_time_eval(), jax.enable_x64(False):
-                values = np.asarray(call_schedule(schedule, probes), np.float64)
+                values = np.asarray(call_schedule(schedule, np.append(few, many)), np.float64)
         except Exception:
             # A good function can fail here: it may close over a tracer, look up a table that ends
             # with the run, or be called inside `shard_map`. It then goes uncompared.
-            return UNKNOWN
-        size = np.abs(np.nan_to_num(values, posinf=0, neginf=0)).sum()
+            return Fingerprint()
+        at_few, at_many = np.split(np.abs(np.nan_to_num(values, posinf=0, neginf=0)), [len(few)])
+        # In a geometric mean, a change to a late and low rate counts as much as one to the peak.
+        # The floor keeps it from also magnifying the rounding errors of values near 0.
+        floor = 0.01 * at_many.max() + 1e-30
+        logarithms = np.array([math.log(at_few.sum() + 1e-30), np.log(at_many + floor).mean()])
         # Each name has its own weight, so that swapping two arguments' functions shows. Adding 100
         # makes every term positive, since a total of 0 would mean `UNKNOWN`.
-        weight = 1 + zlib.crc32(name.encode()) / 2**32
-        total += weight * (math.log(size + 1e-30) + 100)
-    return np.asarray(round(total * _UNITS) % 2**32, np.uint32)
+        totals += (1 + zlib.crc32(name.encode()) / 2**32) * (logarithms + 100)
+    return Fingerprint(*(np.asarray(round(total * _UNITS) % 2**32, np.uint32) for total in totals))
 
 
-def are_different(one: Array, other: Array) -> Array:
-    """Whether two fingerprints are both known, and are those of different functions."""
+def are_different(one: Fingerprint, other: Fingerprint) -> Array:
+    """Whether the fingerprints are of different functions. An unknown one differs from none."""
     xp = numpy_for((one, other))
-    distance = xp.maximum(one, other) - xp.minimum(one, other)
-    return (one != UNKNOWN) & (other != UNKNOWN) & (distance > _TOLERANCE)
+
+    def differ(first: Array, second: Array) -> Array:
+        distance = xp.maximum(first, second) - xp.minimum(first, second)
+        return (first != UNKNOWN) & (second != UNKNOWN) & (distance > _TOLERANCE)
+
+    return differ(one.coarse, other.coarse) | differ(one.fine, other.fine)

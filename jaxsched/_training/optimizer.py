@@ -9,17 +9,19 @@ import numpy as np
 import optax
 
 from jaxsched._core import (
+    Position,
     PyTree,
     Schedule,
     ScheduleLike,
     as_schedule,
     brief,
+    call_schedule,
     fresh_views,
     require_single,
 )
 from jaxsched._training import stored
 from jaxsched._training.clocks import Clock, ClockOption, check_schedule_fits_clock, kind_of_clock
-from jaxsched._training.factories import Factory, Values
+from jaxsched._training.factories import Factory, Values, rescaled_for_decay
 from jaxsched._training.functions import fingerprint
 from jaxsched._training.restarts import reconciled
 from jaxsched._training.run import RATE, Run, ScheduledArgument, Setup, Status
@@ -87,7 +89,8 @@ def scheduled(
         return {k: ScheduledArgument.fresh(k, fresh_views(v)) for k, v in schedules.items()}
 
     def init(params: PyTree) -> ScheduledState:
-        values = {name: given(0) for name, given in (schedules | external).items()}
+        start = Position.on_host(0)  # updates read at a position too, and so reuse this trace
+        values = {k: call_schedule(given, start) for k, given in (schedules | external).items()}
         inner.check(values, params)
         inner_state = inner.init(values, params)
         run = Run(
@@ -116,8 +119,12 @@ def scheduled(
         own = stored.upgraded(state)._replace(inner_state=None)
         is_rate = inner.takes_a_rate(state.inner_state)
         values, advanced = advance(own, stored.saved_structure(own), is_rate)
+        inner_state = state.inner_state
+        if inner.is_debiased_ema:
+            last_decay = stored.decode_value(own, RATE, stored.decode_status(own))
+            inner_state = rescaled_for_decay(inner_state, last_decay, values[RATE])
         updates, inner_state = inner.update(
-            values, updates, state.inner_state, params, extra_args=extra_args
+            values, updates, inner_state, params, extra_args=extra_args
         )
         return updates, advanced._replace(inner_state=inner_state)
 

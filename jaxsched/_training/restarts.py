@@ -15,7 +15,7 @@ from jaxsched._core import Array, holds_function
 from jaxsched._training import stored
 from jaxsched._training.clocks import DECAY_BY_TOKENS, NO, ClockOption, kind_of_clock
 from jaxsched._training.faults import Fault
-from jaxsched._training.functions import are_different
+from jaxsched._training.functions import Fingerprint, are_different
 from jaxsched._training.run import NOT_RESUMED, RATE, Policy, Run, Setup
 
 
@@ -33,7 +33,7 @@ def reconciled(
 
     differs = functools.reduce(operator.or_, is_changed.values())
     has_other_functions = NO
-    if setup.external_functions:
+    if setup.external_functions != Fingerprint():
         saved, now = run.setup.external_functions, setup.external_functions
         has_other_functions = is_same_kind & are_different(saved, now)
     run = _compared_with_resume(run, differs, has_other_functions, decoded.has_same_arguments)

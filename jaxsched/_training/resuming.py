@@ -23,7 +23,7 @@ from jaxsched._core import (
 )
 from jaxsched._training import cautions, stored
 from jaxsched._training.clocks import NO, YES, check_schedule_fits_clock
-from jaxsched._training.functions import fingerprint
+from jaxsched._training.functions import UNKNOWN, Fingerprint, fingerprint
 from jaxsched._training.groups import (
     Groups,
     State,
@@ -35,7 +35,7 @@ from jaxsched._training.groups import (
     with_run,
     with_runs,
 )
-from jaxsched._training.run import RATE, Policy, Run, ScheduledArgument, Status, select
+from jaxsched._training.run import RATE, Policy, Run, ScheduledArgument, Status, is_rate, select
 
 Arguments: TypeAlias = Mapping[str, ScheduleLike]
 ByGroup: TypeAlias = Mapping[Hashable, ScheduleLike | Arguments]
@@ -87,7 +87,7 @@ def reschedule(
         if RATE in given and not is_traced(run.clock):
             check_schedule_fits_clock(int(run.clock.kind), given[RATE], "reschedule")
         runs[label] = _rescheduled(run, given)
-        if runs[label] is not run and not is_traced((run, given)):
+        if runs[label].arguments is not run.arguments and not is_traced((run, given)):
             found = [
                 *cautions.about_a_change(run, runs[label]),
                 *cautions.about_rates_left_out(runs[label], given),
@@ -100,23 +100,40 @@ def reschedule(
 
 def _rescheduled(run: Run, given: Mapping[str, Schedule]) -> Run:
     """The run with those of the given schedules in force that are new."""
+    is_last_call = NO
+    if rates := {name: schedule for name, schedule in given.items() if is_rate(name)}:
+        call = stored.hash_of(rates)
+        is_last_call = run.flags.last_rescheduled == call
+        run = run.with_flags(last_rescheduled=call)
     for name, schedule in given.items():
         old = run.arguments[name]
         new = old.replaced_by(_storable(schedule, "reschedule"))
-        texts = {structure_text(each) for each in (schedule, old.replacement, new.replacement)}
-        is_repeated = NO
-        if len(texts) == 1:
-            is_repeated = old.replaced & ~old.has_planned_cooldown
-            is_repeated = is_repeated & _have_same_numbers(schedule, old.replacement)
+        is_repeated = _is_repeated(old, new, is_last_call)
+        # If the optimizer is now built with another schedule, the next update ends a replacement
+        # that has no cooldown. It must warn of that even if the call was only a repeat.
+        kept = run.with_flags(just_steered=run.flags.just_steered | ~old.is_cooling)
         if is_traced(is_repeated):
-            run = select(is_repeated, run, run.steered({name: new}))
-        elif not is_repeated:
-            run = run.steered({name: new})
+            run = select(is_repeated, kept, run.steered({name: new}))
+        else:
+            run = kept if is_repeated else run.steered({name: new})
     return run
 
 
-def _have_same_numbers(one: Schedule, other: Schedule) -> Array:
-    """Compare two schedules of one structure in float32. They may be traced."""
+def _is_repeated(old: ScheduledArgument, new: ScheduledArgument, is_last_call: Array) -> Array:
+    """Whether an earlier `reschedule` has already made the change from `old` to `new`."""
+    if structure_text(old.replacement) != structure_text(new.replacement):
+        return NO
+    is_in_force = old.apply_to_uncooled(lambda schedule: _are_equal(schedule, new.replacement))
+    has_no_planned_cooldown = ~old.has_planned_cooldown & ~new.is_cooling
+    return is_in_force & (
+        (is_last_call & old.is_cooling) | (old.replaced & has_no_planned_cooldown)
+    )
+
+
+def _are_equal(one: Schedule, other: Schedule) -> Array:
+    """Compare two schedules in float32. They may be traced."""
+    if structure_text(one) != structure_text(other):
+        return NO
     same = YES
     for pair in zip(*(jax.tree.leaves(without_derived(x)) for x in (one, other)), strict=True):
         first, second = (x.astype(np.float32) if x.dtype.kind == "f" else x for x in pair)
@@ -218,7 +235,7 @@ def resume(
     return with_groups(opt_state, resumed)
 
 
-def _just_resumed(status: Status, policy: Array, functions: Array) -> Status:
+def _just_resumed(status: Status, policy: Array, functions: Fingerprint) -> Status:
     """Record the call, so that the next update compares the optimizer with what it was given."""
     return status._replace(
         flags=status.flags._replace(just_resumed=policy, differs_from_resume=NO, wrong_unit=NO),
@@ -249,7 +266,9 @@ def _reconfigured(run: Run, given: Mapping[str, Schedule], *, keep_saved: bool) 
     clock = run.clock.with_change_recorded(np.asarray(is_changed))
     run = run._replace(clock=clock, arguments=arguments, external_values=external_values)
     run = run.with_flags(just_steered=NO, steering_ignored=NO)
-    return run if keep_saved else run.with_flags(accepts_other_clock=YES, clock_changed=NO)
+    if keep_saved:
+        return run
+    return run.with_flags(accepts_other_clock=YES, clock_changed=NO, last_rescheduled=UNKNOWN)
 
 
 def _requests(

@@ -30,7 +30,7 @@ from jaxsched._core import (
 from jaxsched._training.clocks import BY_STEPS, NO, YES, Clock, Tokens
 from jaxsched._training.cooldowns import ZERO, CooldownState
 from jaxsched._training.faults import Fault
-from jaxsched._training.functions import UNKNOWN
+from jaxsched._training.functions import UNKNOWN, Fingerprint
 
 _Tree = TypeVar("_Tree")
 
@@ -165,14 +165,17 @@ class WarningFlags(NamedTuple):
     just_resumed: Array = NOT_RESUMED  # a `Policy`, set by `resume`
 
     never_consumed: Array = NO  # the token clock has had updates, and none of them had tokens
+    # A hash of the learning rates that `reschedule` was last given, or 0. It tells a repeated call
+    # from a new one, even after `cool_down` has overwritten a `Cooldown` that the call began.
+    last_rescheduled: Array = UNKNOWN
 
 
 class Setup(NamedTuple):
     """What a run knows of its optimizer, besides the schedules and the clock."""
 
     is_not_a_rate: Array = NO  # the main schedule is, say, the decay of an EMA
-    functions: Array = UNKNOWN  # the fingerprint of the plain functions in the scheduled arguments
-    external_functions: Array = UNKNOWN  # and of those in the external ones
+    functions: Fingerprint = Fingerprint()  # of the plain functions in the scheduled arguments
+    external_functions: Fingerprint = Fingerprint()  # of those in the external arguments
 
 
 class Status(NamedTuple):
@@ -297,5 +300,7 @@ class Run(NamedTuple):
 
 
 def select(condition: Array, if_true: _Tree, if_false: _Tree) -> _Tree:
-    """`jnp.where` for trees."""
-    return jax.tree.map(lambda yes, no: jnp.where(condition, yes, no), if_true, if_false)
+    """`jnp.where` for trees. A leaf that both have in common adds nothing to the trace."""
+    return jax.tree.map(
+        lambda yes, no: yes if yes is no else jnp.where(condition, yes, no), if_true, if_false
+    )

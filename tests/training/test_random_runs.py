@@ -34,10 +34,13 @@ class Model:
 
     def override(self, schedule):
         self.configured, self.replacement, self.cooldown = schedule, None, None
+        self.last_given = None
 
     def reschedule(self, schedule):
-        if schedule != self.replacement:
+        is_repeated = self.cooldown and schedule == self.last_given == self.uncooled
+        if schedule != self.replacement and not is_repeated:
             self.replacement, self.cooldown = schedule, None
+        self.last_given = schedule
 
     def keep_the_checkpoint(self, schedule):
         self.configured, self.replacement = schedule, self.uncooled
@@ -102,11 +105,11 @@ ACTIONS = ["reschedule", "cool", "cool", "repeat", "move", "restart", "restart",
     ("seed", "clock", "placement"),
     [
         (0, "steps", "default"),
-        (1, "steps", "explicit columns"),
-        (2, "steps", "auto rows"),
-        (3, "tokens", "default"),
         (4, "tokens", "explicit rows"),
-        (5, "tokens", "host memory"),
+        pytest.param(1, "steps", "explicit columns", marks=pytest.mark.program),
+        pytest.param(2, "steps", "auto rows", marks=pytest.mark.program),
+        pytest.param(3, "tokens", "default", marks=pytest.mark.program),
+        pytest.param(5, "tokens", "host memory", marks=pytest.mark.program),
     ],
 )
 def test_a_random_history(seed, clock, placement, tmp_path):

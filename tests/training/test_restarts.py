@@ -1,5 +1,7 @@
 """A restart changes nothing that was not asked for, and what it cannot keep is reported."""
 
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -35,6 +37,34 @@ def test_a_requeued_job_may_repeat_its_steering(wrap, clock, unit):
         state = run(optimizer, 2, state, tokens=1)[1]
         chex.assert_trees_all_equal(steer(state), state)
     assert (js.remaining(state), js.learning_rate(state)) == (0, pytest.approx(0.1))
+
+
+@pytest.mark.parametrize("wrap", [lambda call: call, jax.jit], ids=["eager", "jit"])
+def test_a_repeated_plan_does_not_undo_a_later_cool_down(wrap):
+    plan = wrap(
+        lambda state, end: js.reschedule(state, js.Cooldown(STABLE, start_step=50, steps=end))
+    )
+    planned = run(sgd(STABLE), 1, plan(sgd(STABLE).init(PARAMS), 20))[1]
+    cooling = run(sgd(STABLE), 2, js.cool_down(planned, steps=400))[1]
+    for state in (planned, cooling):
+        chex.assert_trees_all_equal(plan(state, 20), state)
+    assert js.remaining(plan(cooling, 21)) == 68
+
+
+def test_a_repeated_reschedule_to_what_is_now_configured_does_not_undo_a_cool_down():
+    longer = STABLE.replace(total_steps=2000)
+    state = run(sgd(STABLE), 1, js.reschedule(sgd(STABLE).init(PARAMS), longer))[1]
+    state = js.cool_down(run(sgd(longer), 1, state)[1], steps=4)
+    assert run(sgd(longer), 2, js.reschedule(state, longer))[0] == [1, 0.75]
+    state = js.cool_down(js.resume(state, longer, policy="override"), steps=4)
+    assert js.remaining(js.reschedule(state, longer)) == 1998  # "override" forgets the last call
+
+
+def test_a_repeated_reschedule_that_a_new_configuration_ends_is_reported():
+    longer = SLOW.replace(total_steps=11)
+    state = run(sgd(SLOW), 1, js.reschedule(sgd(SLOW).init(PARAMS), longer))[1]
+    built_with = sgd(SLOW.replace(peak_value=4))
+    assert_warns(built_with, js.reschedule(state, longer), "had no effect", rate=3.6)
 
 
 def test_what_ends_a_cooldown():
@@ -108,7 +138,18 @@ def test_another_plain_function_is_reported():
     assert run(sgd(rewritten), 1, js.resume(state, rewritten))[0] == pytest.approx([0.9])
 
 
+@pytest.mark.parametrize("boundaries", [(30_100, 60_000, 80_000), (30_000, 60_000, 80_400)])
+def test_a_plain_function_whose_boundary_has_moved_is_reported(boundaries):
+    def stairs(*boundaries):
+        return optax.piecewise_constant_schedule(1.0, dict.fromkeys(boundaries, 0.1))
+
+    state = sgd(stairs(30_000, 60_000, 80_000)).init(PARAMS)
+    with pytest.raises(ValueError, match="a plain function with other values"):
+        js.resume(state, stairs(*boundaries))
+
+
 def test_another_plain_function_for_an_argument_is_reported():
+    @functools.cache
     def optimizer(momentum):
         return sgd(SLOW, momentum=optax.constant_schedule(momentum))
 
@@ -147,14 +188,44 @@ def test_an_optimizer_with_a_plain_function_may_be_built_inside_shard_map():
 
 def test_a_plain_function_may_close_over_tracers():
     def rate(peak):
-        optimizer = sgd(lambda step: peak * FUNCTION(step))
+        optimizer = js.scheduled(optax.sgd, lambda step: peak * FUNCTION(step))
         state = optimizer.update(1.0, optimizer.init(0.0))[1]
         return js.learning_rate(optimizer.update(1.0, state)[1])
 
     assert jax.jit(jax.vmap(rate))(np.float32([1, 2])).tolist() == pytest.approx([0.9, 1.8])
 
 
-@pytest.mark.parametrize("ema", [optax.ema, lambda d: optax.ema(d), optax.trace])
+def averages(ema, values):
+    return jax.lax.scan(lambda state, x: ema.update(x, state)[::-1], ema.init(0.0), values)[1]
+
+
+@pytest.mark.parametrize("first", [0, 0.9])
+def test_an_ema_with_a_changing_decay_is_still_an_average(first):
+    decay = js.Ramp(init_value=first, end_value=0.999, steps=100)
+    np.testing.assert_allclose(averages(js.scheduled(optax.ema, decay), np.ones(200)), 1, rtol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("decay", "options"),
+    [(js.Constant(0.99), {}), (SLOW.replace(peak_value=0.9), {"debias": False})],
+)
+def test_any_other_ema_is_as_in_optax(decay, options):
+    ours = js.scheduled(functools.partial(optax.ema, **options), decay)
+    peer = optax.inject_hyperparams(optax.ema)(decay, **options)
+    values = np.arange(1.0, 9.0)
+    np.testing.assert_allclose(averages(ours, values), averages(peer, values), rtol=1e-6)
+
+
+@pytest.mark.parametrize(
+    "ema",
+    [
+        optax.ema,
+        lambda d: optax.ema(d),
+        optax.trace,
+        lambda ema_rate: optax.chain(optax.ema(ema_rate)),
+        lambda wd: optax.add_decayed_weights(wd),
+    ],
+)
 def test_a_decay_is_no_learning_rate(ema):
     average = js.scheduled(ema, js.Constant(0.5))
     states = {"sgd": sgd(LINEAR).init(0.0), "ema": average.init(0.0)}

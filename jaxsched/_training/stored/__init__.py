@@ -27,6 +27,7 @@ from jaxsched._training.stored.codec import (
     decode_value,
     encode,
     encode_new,
+    hash_of,
     saved_names,
     saved_structure,
 )
@@ -48,6 +49,7 @@ __all__ = [
     "decode_value",
     "encode",
     "encode_new",
+    "hash_of",
     "is_up_to_date",
     "may_be_outdated",
     "needs_other_processes",

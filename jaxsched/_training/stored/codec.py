@@ -6,15 +6,16 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Generic
 
 import jax
+import numpy as np
 
-from jaxsched._core import Array, PyTree, is_traced
+from jaxsched._core import Array, PyTree, Schedule, is_traced, numpy_for
 from jaxsched._training.clocks import NO
 from jaxsched._training.faults import Fault
 from jaxsched._training.run import RATE, Run, ScheduledArgument, Status
 from jaxsched._training.stored import checksums, format_2, layout
 from jaxsched._training.stored.format_1 import is_format_1, upgraded
 from jaxsched._training.stored.header import Header, header_cells, read_header
-from jaxsched._training.stored.integer_table import Table, with_cells
+from jaxsched._training.stored.integer_table import Table, checksum, with_cells
 from jaxsched._training.stored.placement import gathered, placed_like
 from jaxsched._training.stored.state_fields import AnyState, StoredState, in_place_of
 from jaxsched._training.stored.structure_texts import (
@@ -66,6 +67,12 @@ def saved_names(state: StoredState) -> list[str]:
 def configured_names(state: StoredState) -> list[str]:
     """The arguments that the optimizer schedules now. A restored run may have had others."""
     return list(scheduled_in(upgraded(state).configured_structure))
+
+
+def hash_of(schedules: Mapping[str, Schedule]) -> Array:
+    """One number for these schedules and their names, which a state may hold. It is never 0."""
+    hashes = [layout.configuration_checksum(s) ^ checksum(name) for name, s in schedules.items()]
+    return numpy_for(hashes).stack(hashes).sum(dtype=np.uint32) | np.uint32(1)
 
 
 def change_status(state: AnyState, change: Callable[..., Status], *operands: PyTree) -> AnyState:

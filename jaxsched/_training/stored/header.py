@@ -63,7 +63,8 @@ _COLUMNS = (
 )
 
 # The row and the column of every field. Those added since 0.1.0 are 0 in its checkpoints, so 0 must
-# be a safe value for a new field. Row 2 of column 27 is spare; `checksums` uses its row 3.
+# be a safe value for a new field. Rows 2 and 3 of columns 0 to 22 are spare, except in column 5.
+# `checksums` uses those two words, and row 3 of column 27.
 _CELLS = {path: (1, column) for column, path in enumerate(_COLUMNS)} | {
     "status.flags.just_resumed": (1, 24),
     "status.flags.never_consumed": (2, 24),
@@ -71,10 +72,13 @@ _CELLS = {path: (1, column) for column, path in enumerate(_COLUMNS)} | {
     "status.clock.steps_at_change": (1, 25),
     "status.clock.tokens_at_change.low": (2, 25),
     "status.clock.tokens_at_change.high": (3, 25),
-    "status.setup.functions": (1, 26),
-    "status.setup.external_functions": (2, 26),
+    "status.setup.functions.coarse": (1, 26),
+    "status.setup.external_functions.coarse": (2, 26),
+    "status.setup.functions.fine": (2, 23),
+    "status.setup.external_functions.fine": (3, 23),
     "status.flags.differs_from_resume": (3, 26),
     "status.flags.wrong_unit": (1, 27),
+    "status.flags.last_rescheduled": (2, 27),
 }
 
 
