@@ -16,8 +16,14 @@ STABLE = js.WarmupStableDecay(peak_value=1, total_steps=1000, decay_steps=100)
 COOLING = STABLE.replace(total_steps=6, decay_steps=4)
 
 
-def sgd(schedule, **kwargs):
-    return js.scheduled(optax.sgd, schedule, **kwargs)
+@functools.cache
+def scheduled(factory, schedule, **kwargs):
+    """The same optimizer for the same arguments, so that tests share its compiled update."""
+    return js.scheduled(factory, schedule, **kwargs)
+
+
+def sgd(schedule, clock="steps", **kwargs):
+    return scheduled(optax.sgd, schedule, clock=clock, **kwargs)
 
 
 @functools.partial(jax.jit, static_argnums=0)  # so that an optimizer's runs share a compile
@@ -27,14 +33,9 @@ def update(optimizer, state):
 
 def run(optimizer, count, state=None, tokens=None):
     """The rates that plain SGD really applied in `count` updates, and the state after them."""
-
-    @jax.jit
-    def consume_and_update(state):
-        return update(optimizer, js.consume(state, tokens))
-
     state, rates = optimizer.init(PARAMS) if state is None else state, []
     for _ in range(count):
-        updates, state = update(optimizer, state) if tokens is None else consume_and_update(state)
+        updates, state = update(optimizer, state if tokens is None else js.consume(state, tokens))
         rates.append(-float(np.ravel(updates["bias"])[0]))
     return rates, state
 

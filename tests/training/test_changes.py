@@ -50,7 +50,7 @@ def restored(state, optimizer):
 def test_policies(saved, change, line):
     given = saved.replace(**change)
     optimizer = sgd(given)
-    state = restored(run(sgd(saved), 2)[1], optimizer)
+    state = restored(js.set_progress(sgd(saved).init(PARAMS), steps=2), optimizer)
 
     def assert_continues_with(schedule, state):
         np.testing.assert_allclose(run(optimizer, 3, state)[0], schedule([2, 3, 4]), rtol=1e-6)

@@ -1,11 +1,11 @@
 """`check` of a steered run, against the log that it wrote."""
 
-import jax
 import numpy as np
 import optax
 import pytest
 
 import jaxsched as js
+from tests.training import runs
 from tests.training.runs import PARAMS, sgd
 
 pytestmark = pytest.mark.filterwarnings("ignore:(resume|reschedule):UserWarning")
@@ -17,18 +17,16 @@ LONGER = COSINE.replace(total_steps=200)
 class LoggedRun:
     def __init__(self, schedule, clock="steps"):
         self.rates, self.tokens, self.clock = [], [], clock
-        self.state = self.build(schedule).init(0.0)
+        self.state = self.build(schedule).init(PARAMS)
 
     def build(self, schedule):
-        optimizer = sgd(schedule, clock=self.clock)
-        self.step = jax.jit(lambda state, count: optimizer.update(1.0, js.consume(state, count)))
-        return optimizer
+        self.optimizer = sgd(schedule, clock=self.clock)
+        return self.optimizer
 
     def train(self, updates, tokens=1000):
-        for _ in range(updates):
-            update, self.state = self.step(self.state, tokens)
-            self.rates.append(-float(update))
-            self.tokens.append(tokens)
+        rates, self.state = runs.run(self.optimizer, updates, self.state, tokens)
+        self.rates += rates
+        self.tokens += [tokens] * updates
 
     def log(self, first=1, factor=1, axis=None):
         steps = np.arange(len(self.rates)) + first if axis is None else axis

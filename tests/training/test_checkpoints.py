@@ -10,7 +10,7 @@ import optax
 import pytest
 
 import jaxsched as js
-from tests.training.runs import LINEAR, PARAMS, run
+from tests.training.runs import LINEAR, PARAMS, run, scheduled
 
 pytest.importorskip("flax")  # both jobs use it
 from tests.training import grouped_job, job
@@ -18,6 +18,7 @@ from tests.training import grouped_job, job
 STORED = Path(__file__).parents[1] / "data" / "formats"
 
 
+@pytest.mark.program
 def test_a_new_process_continues_bit_for_bit(tmp_path):
     expected = {}
     for name in job.RUNS:
@@ -35,6 +36,7 @@ def test_a_new_process_continues_bit_for_bit(tmp_path):
             )
 
 
+@pytest.mark.program
 @pytest.mark.parametrize("name", ["WithNNX", "WithTrainState"])
 def test_groups_that_are_killed_in_a_cooldown_continue_bit_for_bit(name, tmp_path):
     command = [sys.executable, grouped_job.__file__, name, tmp_path / "killed"]
@@ -65,7 +67,7 @@ def table(size):
     ],
 )
 def test_one_structure_is_never_taken_for_another(tmp_path, suffix, saved, given):
-    path, ours = tmp_path / f"state.{suffix}", js.scheduled(optax.lion, given)
+    path, ours = tmp_path / f"state.{suffix}", scheduled(optax.lion, given)
     job.save(saved.init(PARAMS), path)
     chex.assert_trees_all_equal(job.restore(saved.init(PARAMS), path), saved.init(PARAMS))
     state = job.restore(job.template(ours.init(PARAMS), path), path)

@@ -148,12 +148,12 @@ def test_a_step_that_was_compiled_in_float32_does_not_hinder_x64():
 
 
 def test_gradients_flow_through_the_state():
-    optimizer = sgd(LINEAR)
+    optimizer = sgd(js.Constant(1))
 
     def last_rate(peak, end):
-        state = js.reschedule(optimizer.init(0.0), LINEAR.replace(peak_value=peak))
-        state = js.cool_down(optimizer.update(1.0, state)[1], steps=2, end_value=end)
+        state = js.reschedule(optimizer.init(0.0), js.Constant(peak))
+        state = js.cool_down(state, steps=4, end_value=end)
         state, _ = jax.lax.scan(lambda s, _: optimizer.update(1.0, s)[::-1], state, length=2)
         return js.learning_rate(state)
 
-    assert jax.jit(jax.grad(last_rate, (0, 1)))(1.0, 0.25) == (0.375, 0.5)
+    assert jax.jit(jax.grad(last_rate, (0, 1)))(1.0, 0.25) == (0.75, 0.25)

@@ -87,7 +87,8 @@ def test_x64_leaves_float32_parameters_alone(x64):
 @pytest.mark.parametrize("schedule", ORDINARY.values(), ids=lambda s: type(s).__name__)
 def test_every_class_can_be_held_in_the_state(schedule):
     state = js.reschedule(js.resume(sgd(schedule).init(PARAMS), schedule), schedule)
-    np.testing.assert_allclose(run(sgd(schedule), 30, state)[0], schedule(range(30)), rtol=1e-6)
+    expected = [schedule(float(step)) for step in range(30)]  # this call is compiled already
+    np.testing.assert_allclose(run(sgd(schedule), 30, state)[0], expected, rtol=1e-6)
 
 
 @pytest.mark.usefixtures("strict", "x64")
@@ -122,9 +123,10 @@ def test_schedule_free_optimizers_get_one_rate_for_the_step_and_the_average():
 
 def test_gradients_reach_the_schedule():
     def moved(peak):
-        return -train(sgd(js.WarmupConstant(peak_value=peak)), {"x": 1.0})[0]["x"][0]
+        optimizer = js.scheduled(optax.sgd, js.WarmupConstant(peak_value=peak))
+        return -train(optimizer, {"x": 1.0})[0]["x"][0]
 
-    assert jax.grad(moved)(0.1) == pytest.approx(np.sin(1))
+    assert jax.jit(jax.grad(moved))(0.1) == pytest.approx(np.sin(1))
 
 
 @pytest.mark.parametrize(
@@ -155,11 +157,12 @@ def test_micro_batches_and_rejected_updates_do_not_move_the_clock():
 
 def test_one_rate_for_each_label():
     groups = {"slow": sgd(LINEAR), "fast": sgd(2 * LINEAR), "frozen": optax.set_to_zero()}
-    rates, state = run(optax.partition(groups, {"kernel": "slow", "bias": "fast"}), 2, tokens=5)
+    optimizer = optax.partition(groups, {"kernel": "slow", "bias": "fast"})
+    rates, state = run(optimizer, 2, tokens=5)
     assert js.learning_rates({"opt": state}) == {"slow": 0.75, "fast": rates[-1]}
     assert js.progress(state, "fast") == js.progress(state, "slow") == (2, 10)
     changed = js.reschedule(state, js.Constant(1), group="fast")
-    assert run(optax.partition(groups, {"kernel": "slow", "bias": "fast"}), 2, changed)[0] == [1, 1]
+    assert run(optimizer, 2, changed)[0] == [1, 1]
     with pytest.raises(ValueError, match=r"several groups \('fast', 'slow'\)"):
         js.learning_rate(state)
     with pytest.raises(ValueError, match="Did you mean 'fast'"):
@@ -173,7 +176,7 @@ def test_groups_without_labels_go_by_their_path():
 
 def test_inside_vmap_and_scan_with_a_mixed_batch():
     def rates(schedule):
-        optimizer = sgd(schedule, clock=js.DecayByTokens(total_tokens=40))
+        optimizer = js.scheduled(optax.sgd, schedule, clock=js.DecayByTokens(total_tokens=40))
 
         def step(state, _):
             _, state = optimizer.update(ONES, js.consume(state, 10))
@@ -181,7 +184,7 @@ def test_inside_vmap_and_scan_with_a_mixed_batch():
 
         return jax.lax.scan(step, optimizer.init(PARAMS), length=3)
 
-    states, seen = jax.vmap(rates)(js.stack([LINEAR, COSINE]))
+    states, seen = jax.jit(jax.vmap(rates))(js.stack([LINEAR, COSINE]))
     np.testing.assert_allclose(seen, js.evaluate(js.stack([LINEAR, COSINE]), range(3)), rtol=1e-6)
     assert js.progress(states) == ([3, 3], [30, 30])
 

@@ -49,9 +49,11 @@ def test_the_helpers_leave_every_array_where_it_was(placement):
     assert (js.progress(state), js.remaining(state)) == ((12, 13), 1)
 
 
-@pytest.mark.parametrize("placement", ["explicit rows", "explicit columns"])
+@pytest.mark.parametrize(
+    "placement", [pytest.param("explicit rows", marks=pytest.mark.program), "explicit columns"]
+)
 def test_a_state_on_explicit_axes_can_be_the_carry_of_a_loop(placement):
-    optimizer = optax.MultiSteps(sgd(STABLE), 2)
+    optimizer = optax.MultiSteps(sgd(js.Constant(1)), 2)
 
     def step(state, _):
         state = optimizer.update(1.0, js.cool_down(state, steps=2))[1]

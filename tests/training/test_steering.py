@@ -1,3 +1,5 @@
+import functools
+
 import chex
 import jax
 import jax.numpy as jnp
@@ -7,13 +9,17 @@ import pytest
 import jaxsched as js
 from tests.optional import serialization
 from tests.training import job
-from tests.training.runs import LINEAR, ONES, PARAMS, STABLE, run, sgd
+from tests.training.runs import LINEAR, ONES, PARAMS, STABLE, run, scheduled, sgd
 
 SLOW = js.WarmupLinear(peak_value=1, total_steps=100)
 LABELS = {"kernel": "slow", "bias": "fast"}
 GROUPS = {"slow": STABLE, "fast": 2 * STABLE}
+MUON_COOLED_BY_HAND = optax.contrib.muon(
+    1.0, adam_learning_rate=optax.linear_schedule(0.5, 0.25, 2)
+)
 
 
+@functools.cache
 def grouped():
     return optax.partition({label: sgd(schedule) for label, schedule in GROUPS.items()}, LABELS)
 
@@ -41,14 +47,16 @@ def test_a_further_cooldown_at_the_same_step_starts_from_the_cooled_rate():
 
 
 def test_cool_down_inside_jit():
+    optimizer = sgd(js.Constant(1))
+
     def step(state, index):
         state = jax.lax.cond(
             index == 1, lambda s: js.cool_down(s, steps=index + 1), lambda s: s, state
         )
-        _, state = sgd(STABLE).update(1.0, state)
+        _, state = optimizer.update(1.0, state)
         return state, js.hyperparameters(state)["learning_rate"]
 
-    assert jax.lax.scan(step, sgd(STABLE).init(0.0), jnp.arange(4))[1].tolist() == [1, 1, 0.5, 0]
+    assert jax.lax.scan(step, optimizer.init(0.0), jnp.arange(4))[1].tolist() == [1, 1, 0.5, 0]
 
 
 @pytest.mark.parametrize("clock", ["tokens", js.DecayByTokens(total_tokens=10_000)])
@@ -65,8 +73,7 @@ def test_both_of_muons_rates_cool(adam_rate):
         optax.contrib.muon, STABLE, adam_learning_rate=adam_rate, weight_decay=decay
     )
     rates, state = run(optimizer, 3, js.cool_down(optimizer.init(PARAMS), steps=2, end_value="50%"))
-    by_hand = optax.contrib.muon(1.0, adam_learning_rate=optax.linear_schedule(0.5, 0.25, 2))
-    assert rates == pytest.approx(run(by_hand, 3)[0])  # of the bias, which is Adam's
+    assert rates == pytest.approx(run(MUON_COOLED_BY_HAND, 3)[0])  # of the bias, which is Adam's
     expected = {"learning_rate": 0.5, "adam_learning_rate": 0.25, "weight_decay": 0.25}
     assert js.hyperparameters(state) == jax.jit(js.hyperparameters)(state) == expected
     with pytest.warns(UserWarning, match="adam_learning_rate stays as it is"):
@@ -111,7 +118,7 @@ def test_changing_only_the_second_rate_is_a_warning():
 
 def test_a_cooldown_goes_on_for_a_second_rate_that_has_changed():
     def optimizer(second):
-        return js.scheduled(two_rates, STABLE, adam_learning_rate=second)
+        return scheduled(two_rates, STABLE, adam_learning_rate=second)
 
     _, state = run(optimizer(SLOW), 1, js.cool_down(optimizer(SLOW).init(PARAMS), steps=2))
     assert run(optimizer(SLOW.replace(peak_value=9)), 2, state)[0] == [0.5, 0]
@@ -122,7 +129,7 @@ def test_a_cooldown_goes_on_for_a_second_rate_that_has_changed():
 def test_a_replacement_outlasts_a_newly_scheduled_argument(suffix, decay, tmp_path):
     before = js.scheduled(optax.lion, STABLE, weight_decay=0.0)
     job.save(js.reschedule(before.init(PARAMS), LINEAR), path := tmp_path / f"state.{suffix}")
-    optimizer = js.scheduled(optax.lion, STABLE, weight_decay=decay)
+    optimizer = scheduled(optax.lion, STABLE, weight_decay=decay)
     if not isinstance(decay, js.Schedule):  # optax keeps a count for a function
         state = js.reschedule(before.init(PARAMS), LINEAR)
         state = state._replace(inner_state=optimizer.init(PARAMS).inner_state)
@@ -253,9 +260,10 @@ def test_resume_warns_of_a_jump_above_one_percent(peak, warns, recwarn):
     ],
 )
 def test_resume_warns_of_a_run_that_is_over(short):
-    js.resume(run(sgd(short), 3)[1], short)
+    state = sgd(short).init(PARAMS)
+    js.resume(js.set_progress(state, steps=3), short)
     with pytest.warns(UserWarning, match=r"already over: its clock is at 4.*set_progress"):
-        js.resume(run(sgd(short), 4)[1], short)
+        js.resume(js.set_progress(state, steps=4), short)
 
 
 def test_a_run_is_not_over_until_a_longer_warmup_has_finished():

@@ -21,13 +21,27 @@ def rates_over(optimizer, tokens):
     return jax.lax.scan(step, optimizer.init(PARAMS), jnp.asarray(tokens))
 
 
+def decayed_by_tokens(schedule, budget, tokens):
+    clock = js.DecayByTokens(total_tokens=budget)
+    return rates_over(js.scheduled(optax.sgd, schedule, clock=clock), tokens)
+
+
 @pytest.mark.usefixtures("strict")
-@pytest.mark.parametrize("case", RUNS, ids=lambda case: case["name"])
+@pytest.mark.parametrize(
+    ("case", "is_traced"),
+    [pytest.param(case, True, id=f"{case['name']}-traced") for case in RUNS]
+    + [
+        pytest.param(case, False, id=case["name"], marks=[] if index == 5 else pytest.mark.program)
+        for index, case in enumerate(RUNS)
+    ],
+)
 @pytest.mark.accuracy
-def test_reproduces_megatron(case):
-    schedule = js.from_config(case["config"])
-    clock = js.DecayByTokens(total_tokens=case["total_tokens"])
-    state, rates = rates_over(sgd(schedule, clock=clock), case["tokens_per_update"])
+def test_reproduces_megatron(case, is_traced):
+    """Traced schedules share one compile. Each untraced one needs its own, which is slow."""
+    schedule, train = js.from_config(case["config"]), decayed_by_tokens
+    state, rates = (jax.jit(train) if is_traced else train)(
+        schedule, float(case["total_tokens"]), np.int32(case["tokens_per_update"])
+    )
     np.testing.assert_allclose(rates, case["values"], rtol=0, atol=2e-6 * schedule.peak_value)
     assert js.progress(state).tokens == sum(case["tokens_per_update"])
 
@@ -79,14 +93,12 @@ def test_a_count_in_16_bits_is_refused_unless_it_cannot_have_been_rounded(dtype)
 @pytest.mark.parametrize("tokens", [None, 0.25])
 def test_a_token_clock_that_stands_still_stops_the_run(clock, tokens):
     optimizer = sgd(LINEAR, clock=clock)
-
-    def step(state, _):
-        state = state if tokens is None else js.consume(state, jnp.float32(tokens))
-        updates, state = optimizer.update(1.0, state)
-        return state, updates
-
-    state, updates = jax.lax.scan(step, optimizer.init(0.0), length=3)
-    np.testing.assert_array_equal(updates, [-1, np.nan, np.nan])
+    state, rates = optimizer.init(PARAMS), []
+    for _ in range(3):
+        state = state if tokens is None else jax.jit(js.consume)(state, tokens)
+        (rate,), state = run(optimizer, 1, state)
+        rates.append(rate)
+    np.testing.assert_array_equal(rates, [1, np.nan, np.nan])
     with pytest.raises(ValueError, match=r"first two updates.*consume"):
         js.learning_rate(state)
 
@@ -119,13 +131,11 @@ def test_a_clock_that_does_move_only_warns():
     ],
 )
 def test_a_cooldown_in_the_wrong_unit(clock, wrong, right):
-    def cool(state):
-        return js.cool_down(state, **{wrong: 2000})
-
     state = sgd(LINEAR, clock=clock).init(PARAMS)
     with pytest.raises(ValueError, match=f"length as {right}="):
-        cool(state)
-    rates, state = run(sgd(LINEAR, clock=clock), 1, jax.jit(cool)(state), tokens=1)
+        js.cool_down(state, **{wrong: 2000})
+    state = jax.jit(js.cool_down)(state, **{wrong: 2000})
+    rates, state = run(sgd(LINEAR, clock=clock), 1, state, tokens=1)
     assert rates == [1]
     assert "cooldown" not in state.decode()["arguments"]["learning_rate"]
     with pytest.raises(ValueError, match=f"length as {right}="):
@@ -159,7 +169,6 @@ def test_bad_counts(tokens):
 
 def test_a_full_counter_is_an_error():
     state = sgd(LINEAR).init(PARAMS)
-    for _ in range(2**11 - 1):
-        state = js.consume(state, 2**53)
+    state = jax.lax.fori_loop(0, 2**11 - 1, lambda _, state: js.consume(state, 2**53), state)
     with pytest.raises(ValueError, match=r"2\*\*64"):
         js.consume(state, 2**53)
