@@ -140,7 +140,7 @@ class _Loader(yaml.SafeLoader):
         check_size(values=self.values)
         return node
 
-    def compose_mapping_node(self, anchor: dict[Any, yaml.Node]) -> yaml.MappingNode:
+    def compose_mapping_node(self, anchor: str | None) -> yaml.MappingNode:
         node = super().compose_mapping_node(anchor)
         self.handle_repeated_keys(node)
         return node
