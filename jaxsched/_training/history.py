@@ -57,13 +57,15 @@ class RateHistory:
             return self.in_force
         run, (updates, tokens) = self._run, self._known_counts()
 
+        @jax.jit
         def rate(update: jax.Array) -> jax.Array:
-            update = to_float(update)
             so_far = Tokens.of_traced(jnp.interp(update, updates, tokens, right="extrapolate"))
             clock = run.clock._replace(steps=update.astype(np.uint32), tokens=so_far)
             return jnp.asarray(run._replace(clock=clock).upcoming()[RATE].value)
 
-        return as_schedule(rate, "check")
+        # `exactly` has no rule for the barrier, so a plain float comes out of it. Given an exact
+        # step, it would replay all of `rate`, which is slow and gains nothing for an estimate.
+        return as_schedule(lambda step: rate(jax.lax.optimization_barrier(to_float(step))), "check")
 
     def as_updates(self, logged_steps: np.ndarray) -> np.ndarray:
         """Convert a log's steps to updates.
