@@ -30,12 +30,13 @@ class Fingerprint(NamedTuple):
 
 
 def fingerprint(schedules: Mapping[str, Schedule], clock_kind: int) -> Fingerprint:
-    """One fingerprint for all of these schedules that hold a plain function.
+    """One fingerprint for those of the schedules that hold a plain function."""
+    return fingerprint_of_all({k: v for k, v in schedules.items() if holds_function(v)}, clock_kind)
 
-    It is unknown if none does, or if their values are traced or cannot be computed.
-    """
-    functions = {name: each for name, each in schedules.items() if holds_function(each)}
-    if not functions:
+
+def fingerprint_of_all(schedules: Mapping[str, Schedule], clock_kind: int) -> Fingerprint:
+    """It is unknown if there are no schedules, or their values are traced or cannot be computed."""
+    if not schedules:
         return Fingerprint()
     doublings = _DOUBLINGS_OF_TOKENS if clock_kind == BY_TOKENS else _DOUBLINGS_OF_STEPS
     few, many = (
@@ -43,7 +44,7 @@ def fingerprint(schedules: Mapping[str, Schedule], clock_kind: int) -> Fingerpri
         for per_doubling in (8, 512)
     )
     totals = np.zeros(2)
-    for name, schedule in functions.items():
+    for name, schedule in schedules.items():
         try:
             # Always in float32: at large steps, a cyclic function has other values in float64.
             with jax.ensure_compile_time_eval(), jax.enable_x64(False):

@@ -22,7 +22,7 @@ from jaxsched._core import (
 from jaxsched._training import stored
 from jaxsched._training.clocks import Clock, ClockOption, check_schedule_fits_clock, kind_of_clock
 from jaxsched._training.factories import Factory, Values, rescaled_for_decay
-from jaxsched._training.functions import fingerprint
+from jaxsched._training.functions import fingerprint, fingerprint_of_all
 from jaxsched._training.restarts import reconciled
 from jaxsched._training.run import RATE, Run, ScheduledArgument, Setup, Status
 from jaxsched._training.state import ScheduledState
@@ -80,7 +80,7 @@ def scheduled(
     kind, inner = kind_of_clock(clock), Factory(factory, kwargs)
     check_schedule_fits_clock(kind, schedules[RATE], "scheduled")
     external = inner.external
-    fingerprints = fingerprint(schedules, kind), fingerprint(inner.functions, kind)
+    fingerprints = fingerprint(schedules, kind), fingerprint_of_all(external, kind)
 
     def setup(is_rate: bool) -> Setup:
         return Setup(np.asarray(not is_rate), *fingerprints)

@@ -194,10 +194,10 @@ def _status_with_warnings(state: ScheduledState) -> Status:
     if np.any(flags.differs_from_resume):
         warnings.warn(
             "The optimizer is built with a schedule that differs from the one given to resume, or"
-            " with another plain function than the checkpoint's. The run now follows the"
-            " optimizer's, so its rate may have jumped. Give resume exactly the schedules that"
-            " scheduled was given, with any factor such as 4 * schedule. If the change is not"
-            " meant, undo it and restore the checkpoint again.",
+            " with another plain function or adam_learning_rate than the checkpoint's. The run now"
+            " follows the optimizer's, so its rate may have jumped. Give resume exactly the"
+            " schedules that scheduled was given, with any factor such as 4 * schedule. If the"
+            " change is not meant, undo it and restore the checkpoint again.",
             stacklevel=3,
         )
     if np.any(flags.steering_ignored):

@@ -175,7 +175,7 @@ class Setup(NamedTuple):
 
     is_not_a_rate: Array = NO  # the main schedule is, say, the decay of an EMA
     functions: Fingerprint = Fingerprint()  # of the plain functions in the scheduled arguments
-    external_functions: Fingerprint = Fingerprint()  # of those in the external arguments
+    external_functions: Fingerprint = Fingerprint()  # of the external arguments
 
 
 class Status(NamedTuple):

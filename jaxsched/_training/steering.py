@@ -145,11 +145,12 @@ def cool_down(
         has_rates = True
         is_wrong_unit = functools.reduce(operator.or_, rates.values()) & _is_wrong_unit(run, unit)
         had_wrong_unit, run = run.flags.wrong_unit, run.with_flags(wrong_unit=is_wrong_unit)
+        upcoming = run.upcoming()
         starts = {
-            name: is_rate & ~is_wrong_unit & ~_is_repeated(requested, run, name)
+            name: is_rate & ~is_wrong_unit & ~_is_repeated(requested, run, name, upcoming[name])
             for name, is_rate in rates.items()
         }
-        cooled = _cooled_down(run, requested, starts)
+        cooled = _cooled_down(run, upcoming, requested, starts)
         if is_traced(starts):
             runs[label] = select(functools.reduce(operator.or_, starts.values()), cooled, run)
         elif any(starts.values()):
@@ -190,12 +191,15 @@ def _is_wrong_unit(run: Run, unit: str) -> Array:
     return is_wrong
 
 
-def _is_repeated(requested: CooldownState, run: Run, name: str) -> Array:
+def _is_repeated(
+    requested: CooldownState, run: Run, name: str, upcoming: ScheduledArgument
+) -> Array:
     """Whether the argument is in a cooldown that the same call began."""
-    argument = run.arguments[name]
-    earlier = argument.cooldown or CooldownState()
+    earlier = upcoming.cooldown or CooldownState()
     has_begun = earlier.timing(run.position(), run.clock.tokens).applies
-    return has_begun & ~argument.has_planned_cooldown & requested.repeats(earlier)
+    # A `cool_down` from a rate of 0 looks like a planned cooldown, so check the schedule's value.
+    is_planned = run.arguments[name].has_planned_cooldown & (earlier.start_value != 0)
+    return has_begun & ~is_planned & requested.repeats(earlier)
 
 
 def _requested_cooldown(
@@ -220,7 +224,12 @@ def _requested_cooldown(
     )
 
 
-def _cooled_down(run: Run, requested: CooldownState, starts: Mapping[str, Array]) -> Run:
+def _cooled_down(
+    run: Run,
+    upcoming: Mapping[str, ScheduledArgument],
+    requested: CooldownState,
+    starts: Mapping[str, Array],
+) -> Run:
     """Start the requested cooldown for each argument whose item in `starts` is true."""
     cooldown = requested._replace(
         start=run.position(),
@@ -228,15 +237,13 @@ def _cooled_down(run: Run, requested: CooldownState, starts: Mapping[str, Array]
         start_tokens=run.clock.tokens,
     )
     cooled: dict[str, ScheduledArgument] = {}
-    for name, upcoming in run.upcoming().items():
-        if upcoming.cooldown is None or not (is_traced(starts.get(name)) or starts.get(name)):
+    for name, argument in run.arguments.items():
+        earlier, value = upcoming[name].cooldown, upcoming[name].value
+        if earlier is None or not (is_traced(starts.get(name)) or starts.get(name)):
             continue
-        argument = run.arguments[name]
         # A plain function gives NaN here, so it starts from the rate that was last applied.
-        rate = jnp.where(
-            jnp.isnan(upcoming.value), at_working_precision(argument.value), upcoming.value
-        )
-        own_cooldown = cooldown.taking_over_from(upcoming.cooldown, rate)
+        rate = jnp.where(jnp.isnan(value), at_working_precision(argument.value), value)
+        own_cooldown = cooldown.taking_over_from(earlier, rate)
         cooled[name] = argument._replace(cooldown=own_cooldown)
         if is_traced(starts[name]):
             cooled[name] = select(starts[name], cooled[name], argument)

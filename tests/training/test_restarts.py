@@ -78,6 +78,13 @@ def test_a_repeated_reschedule_that_a_new_configuration_ends_is_reported():
     assert_warns(built_with, js.reschedule(state, longer), "had no effect", rate=3.6)
 
 
+def test_a_cooldown_from_a_rate_of_0_may_be_repeated_too():
+    state = js.set_progress(sgd(SLOW).init(PARAMS), steps=10)
+    with pytest.warns(UserWarning, match="already over"):
+        state = js.cool_down(js.resume(state, SLOW, policy="checkpoint"), steps=4)
+    assert js.remaining(js.cool_down(run(sgd(SLOW), 3, state)[1], steps=4)) == 1
+
+
 def test_what_ends_a_cooldown():
     cooling = run(sgd(STABLE), 1, js.cool_down(sgd(STABLE).init(PARAMS), steps=500))[1]
     planned = js.reschedule(cooling, js.Cooldown(STABLE, start_step=0, steps=500))
@@ -169,6 +176,16 @@ def test_another_plain_function_for_an_argument_is_reported():
     assert_warns(optimizer(0.95), js.resume(state, SLOW), "another plain function", rate=0.9 * 1.95)
     accepted = js.resume(state, SLOW, policy="override")
     assert run(optimizer(0.5), 1, accepted)[0] == pytest.approx([0.9 * 1.5])
+
+
+def test_another_number_for_a_second_rate_is_reported():
+    def only_the_second(learning_rate, adam_learning_rate):
+        return optax.sgd(adam_learning_rate)
+
+    before, after = (js.scheduled(only_the_second, SLOW, adam_learning_rate=x) for x in (0.1, 0.4))
+    state = js.resume(before.init(PARAMS), SLOW)
+    assert js.progress(run(before, 1, state)[1]).steps == 1  # a warning would be an error
+    assert_warns(after, state, "adam_learning_rate", rate=0.4)
 
 
 def test_a_cyclic_function_is_the_same_with_x64():
