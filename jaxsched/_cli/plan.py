@@ -19,7 +19,7 @@ _MOST_RUNS = 10_000
 
 
 @click.command()
-@click.argument("source", metavar="FILE|CLASS")
+@click.argument("source", metavar="FILE|CLASS|-")
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE|KEY=[A,B,C]]...")
 @click.option(
     "--key", metavar="A.B", help="Where the schedule is in a larger config: optimizer.schedule."
@@ -42,8 +42,9 @@ def plan(
 ) -> None:
     """Show how to train a grid of schedules, with each common start trained once.
 
-    A setting with a list of values is an axis of the grid. For a field that is itself a list, give
-    a list of lists.
+    The schedule comes from a config file, from the name of a class, or with - from a config on
+    standard input. A setting with a list of values is an axis of the grid. For a field that is
+    itself a list, give a list of lists.
     """
     schedules = _grid(source, settings, key)
     try:

@@ -4,6 +4,8 @@
 
 - `arguments`, `lengths`: checking what the user gave
 - `tracing`: fresh traces of the user's functions, and when an earlier compile may be reused
+- `callbacks`: the Python functions that a traced program calls
+- `progress_bar`: what is printed to stderr
 - `devices`: placing arrays, and agreement between processes
 - `stored`: the folder, with its results and saved states
 

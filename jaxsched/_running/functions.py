@@ -4,7 +4,6 @@ The rest of a study sees a state only as a flat list of arrays. `StateLayout` co
 and the user's own pytree.
 """
 
-import contextlib
 import dataclasses
 import functools
 import math
@@ -16,18 +15,15 @@ from typing import NamedTuple, TypeAlias, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.experimental import io_callback
-from jax.extend.core import JaxprEqn, Literal, Primitive
 from jax.interpreters import partial_eval
 from jax.sharding import Mesh, NamedSharding
 
 from jaxsched._core import Array, PyTree, is_key, is_record, is_traced
-from jaxsched._running.devices import data_digest
+from jaxsched._running.callbacks import reads_data_from_a_callback
 from jaxsched._running.tracing import (
     Fingerprint,
     TraceScope,
     UserFunction,
-    nested_jaxprs,
     opened,
     reused,
     shapes_of,
@@ -163,7 +159,13 @@ class Functions:
         _warn_of_unused_schedules(self._traced_step, len(self.state_shapes), inputs.run)
         if _closed_over_tracers(self._traced_step):
             raise TypeError(f"study: step uses a value that init closed over. {_BUILD_IT_IN_STEP}")
-        _refuse_data_from_callbacks(self._traced_step)
+        if reads_data_from_a_callback(self._traced_step):
+            raise ValueError(
+                "study: step uses what an io_callback returns, or a pure_callback that is not pure."
+                " That is called once for each branch and in no fixed order, so the runs would not"
+                f" see the same data. {_PASS_BATCHES}"
+            )
+        self.traces = programs
         self.fingerprint = Fingerprint.of(*programs)
         if mesh is None and _shards_arrays(self.fingerprint):
             raise ValueError(f"study: the functions shard their arrays over a mesh. {_PASS_MESH}")
@@ -237,7 +239,7 @@ class Functions:
         """`next(iterator)` in `step` runs only while tracing, and gives each trace other data."""
         trace_again = functools.partial(self.step.trace, self.state_shapes, *self._step_arguments)
         again = self._in_scope(TraceScope(), trace_again)
-        if Fingerprint.of(again).constants != Fingerprint.of(self._traced_step).constants:
+        if Fingerprint.of(again).numbers != Fingerprint.of(self._traced_step).numbers:
             raise ValueError(
                 "study: two traces of step hold different numbers, as when it calls next(iterator)"
                 " or NumPy's random functions. Python code in step runs only while it is traced, so"
@@ -271,42 +273,6 @@ def _warn_of_unused_schedules(step: jax.stages.Traced, state_size: int, run: PyT
                 f" follows that schedule. {_BUILD_IT_IN_STEP}",
                 stacklevel=4,
             )
-
-
-def _refuse_data_from_callbacks(step: jax.stages.Traced) -> None:
-    """A callback may log, but nothing may use what it returns unless it is a pure function."""
-    for jaxpr in nested_jaxprs(step.lojax.jaxpr):
-        callbacks = filter(_is_impure_callback, jaxpr.eqns)
-        returned = {variable for equation in callbacks for variable in equation.outvars}
-        used = [*jaxpr.outvars, *(atom for equation in jaxpr.eqns for atom in equation.invars)]
-        if returned and any(atom in returned for atom in used if not isinstance(atom, Literal)):
-            raise ValueError(
-                "study: step uses what an io_callback returns, or a pure_callback that is not pure."
-                " That is called once for each branch and in no fixed order, so the runs would not"
-                f" see the same data. {_PASS_BATCHES}"
-            )
-
-
-def _is_impure_callback(equation: JaxprEqn) -> bool:
-    """A `pure_callback` that takes only integers, such as the index, may be reading an iterator.
-
-    It is called twice to find out, which JAX allows. Others are not tried on made-up arguments.
-    """
-    kinds: list[PyTree] = [atom.aval for atom in equation.invars]
-    if equation.primitive is _primitive_of(jax.pure_callback) and all(
-        not kind.shape and jnp.issubdtype(kind.dtype, jnp.integer) for kind in kinds
-    ):
-        zeros = [np.zeros((), kind.dtype) for kind in kinds]
-        with contextlib.suppress(Exception):  # 0 may be invalid
-            first, second = (data_digest(equation.params["callback"](*zeros)) for _ in range(2))
-            return first != second
-    return equation.primitive is _primitive_of(io_callback)
-
-
-@functools.cache
-def _primitive_of(callback: UserFunction) -> Primitive:
-    """JAX does not export those of its callbacks."""
-    return jax.make_jaxpr(lambda: callback(print, None))().eqns[0].primitive
 
 
 def _shards_arrays(fingerprint: Fingerprint) -> bool:

@@ -116,10 +116,7 @@ class Stream:
         if self.digests.setdefault(update, digest) == digest:
             return
         if update in self._from_folder:
-            raise ValueError(
-                f"study: the batch of update {update} differs from the one that the folder's runs"
-                " were trained on. Give the same batches, or name another folder."
-            )
+            _refuse_other_batch_than_the_folders(update)
         if isinstance(self._batches, Indexed) or start == 0:
             raise ValueError(
                 f"study: batches gave different data for update {update} when it was read again."
@@ -134,6 +131,9 @@ class Stream:
     def compare_with_folder(self, digests: Mapping[int, str]) -> None:
         """Check some of the batches that a folder recorded now, and the rest as they are read."""
         updates = sorted(update for update in digests if update < self._length)
+        for update in self.digests.keys() & digests.keys():
+            if self.digests[update] != digests[update]:
+                _refuse_other_batch_than_the_folders(update)
         self.digests.update(digests)
         self._from_folder.update(digests)
         most = _MOST_COMPARED_BY_CALL if callable(self._batches) else _MOST_COMPARED_BY_INDEX
@@ -166,6 +166,13 @@ class Stream:
             f"study: batches ends before update {update}, but the longest run makes"
             f" {self._length} updates. Repeat the data, or shorten the runs."
         ) from cause
+
+
+def _refuse_other_batch_than_the_folders(update: int) -> NoReturn:
+    raise ValueError(
+        f"study: the batch of update {update} differs from the one that the folder's runs were"
+        " trained on. Give the same batches, or name another folder."
+    )
 
 
 def _copied(leaf: Array) -> Array:

@@ -15,15 +15,16 @@ from jaxsched._core import PyTree, brief
 from jaxsched._files import AnyPath, PathLike
 from jaxsched._running import arguments
 from jaxsched._running import devices as placement
+from jaxsched._running.callbacks import callbacks_digest
 from jaxsched._running.functions import Functions, Inputs
 from jaxsched._running.lanes import LanePrograms, Lanes
 from jaxsched._running.lengths import checked_interval, lengths_of
 from jaxsched._running.measurements import STOPPED_BY_KEEP, Keep, Measurements, StoppingRules
-from jaxsched._running.progress_bar import show_progress_bar
+from jaxsched._running.progress_bar import announce, show_progress_bar
 from jaxsched._running.route import Widths
 from jaxsched._running.sharded import Sharded, ShardedPrograms
 from jaxsched._running.sharing import Evaluator, Tree, schedules_digest
-from jaxsched._running.state_store import StateStore
+from jaxsched._running.state_store import Remaining, StateStore
 from jaxsched._running.stored import (
     Call,
     DamagedState,
@@ -95,7 +96,8 @@ def study(
             saved there with orbax, and otherwise held in the host's memory.
         trust_folder: says that the functions are still the folder's, where other library versions
             or another kind of device keep their traced program from showing that.
-        progress_bar: always, never, or by default once the work has taken two seconds.
+        progress_bar: by default, a terminal or a notebook shows one after two seconds. True always
+            shows it. False hides it, and also the line that says where a study resumes.
 
     >>> wsd = js.WarmupStableDecay(peak_value=1, total_steps=10, decay_steps=2)
     >>> runs = js.grid(wsd, total_steps=[10, 20])
@@ -235,6 +237,7 @@ class _Study:
             self.functions.fingerprint.digest,
             schedules_digest,
             self.mesh,
+            callbacks_digest(self.functions.traces),
             is_sharded=is_sharded,
             lengths=measurements.lengths,
             every=measurements.rules.every,
@@ -260,9 +263,11 @@ class _Study:
         progress_bar: bool | None,
     ) -> int:
         """Train what the runs still lack, and return the number of updates that it took."""
-        updates = 0
+        updates, remaining = 0, store.remaining(self.runs, self.evaluator)
+        if folder is not None and (found := self._found_in_folder(remaining)):
+            announce(f"study: resuming from {folder.path}, where {found}", progress_bar)
         # There is a second round only if a saved state turns out to be damaged.
-        while remaining := store.remaining(self.runs, self.evaluator):
+        while remaining:
             tree = remaining.tree
             if self.mesh.is_multi_process:
                 shape = tree.order.tolist(), tree.common.tolist(), tree.starts.tolist()
@@ -292,7 +297,21 @@ class _Study:
                 except DamagedState as damage:
                     store.give_up(damage)
             updates += trainer.updates
+            remaining = store.remaining(self.runs, self.evaluator)
         return updates
+
+    def _found_in_folder(self, remaining: Remaining | None) -> str:
+        """In words, the finished runs and the saved states that spare this call some work."""
+        is_finished = self.measurements.trained_steps > 0
+        starts = [state.step for state in remaining.origins.values()] if remaining else []
+        if not (is_finished.any() or starts):
+            return ""
+        text = f"{is_finished.sum():,} of {len(is_finished):,} runs are finished."
+        if starts:
+            first, last = min(starts), max(starts)
+            steps = f"update {first:,}" if first == last else f"updates {first:,} to {last:,}"
+            text += f" Saved states let {len(starts):,} go on from {steps}."
+        return text + (f" Updates left: {remaining.tree.updates:,}." if remaining else "")
 
     def _reader(self, engine: Engine) -> contextlib.AbstractContextManager[Reader | None]:
         if self.stream is None:

@@ -18,8 +18,9 @@ from jaxsched._core import PyTree, is_record, length_of
 from jaxsched._files import PathLike
 from jaxsched._running import arguments
 from jaxsched._running import devices as placement
+from jaxsched._running.callbacks import callbacks_digest
 from jaxsched._running.devices import SPLIT, WHOLE
-from jaxsched._running.progress_bar import show_progress_bar
+from jaxsched._running.progress_bar import announce, show_progress_bar
 from jaxsched._running.stored import Call, Folder, Results, locate
 from jaxsched._running.tracing import (
     Fingerprint,
@@ -58,7 +59,8 @@ def sweep(
             and shared data trains only the runs that the folder lacks.
         trust_folder: says that `train` is still the folder's function, where other library
             versions or another kind of device keep its traced program from showing that.
-        progress_bar: always, never, or by default once the work has taken two seconds.
+        progress_bar: by default, a terminal or a notebook shows one after two seconds. True always
+            shows it. False hides it, and also the line that says what the folder already holds.
 
     >>> js.sweep(lambda schedule: schedule(0), js.grid(js.Constant(0), value=[1, 2]))
     array([1., 2.], dtype=float32)
@@ -92,12 +94,16 @@ def sweep(
 
     results, saved = Rows.blank_like(traced.out_info, size), None
     if path is not None:
-        saved = Folder(path, _as_call(train, items, shared, mesh), Results(results), trust_folder)
+        call = _as_call(train, traced, items, shared, mesh)
+        saved = Folder(path, call, Results(results), trust_folder)
         is_done = np.zeros(size, bool)
         for rows, loaded in saved.finished_runs():
             results[rows], is_done[rows] = loaded.final, True
         pending = pending[~placement.true_in_every_process(is_done, mesh)]
         saved.prepare(lacks_runs=len(pending) > 0)
+        if done := size - len(pending):
+            finished = f"{done:,} of {size:,} runs are finished"
+            announce(f"sweep: resuming from {path}, where {finished}.", progress_bar)
 
     with show_progress_bar(size, size - len(pending), "run", progress_bar) as bar:
         for start in range(0, len(pending), chunk_size):
@@ -163,7 +169,9 @@ def _compiled(
     return reused((train, mesh, fingerprint), build), traced, fingerprint
 
 
-def _as_call(train: UserFunction, items: Rows, shared: PyTree, mesh: Mesh) -> Call:
+def _as_call(
+    train: UserFunction, traced: jax.stages.Traced, items: Rows, shared: PyTree, mesh: Mesh
+) -> Call:
     scope = TraceScope()
 
     def digest_of(item: PyTree) -> str:
@@ -179,7 +187,8 @@ def _as_call(train: UserFunction, items: Rows, shared: PyTree, mesh: Mesh) -> Ca
     )
     with contextlib.suppress(Exception):
         functions = digest_of(item)
-    return Call("sweep", items, placement.on_host(shared), functions, digest_of, mesh)
+    on_host, callbacks = placement.on_host(shared), callbacks_digest([traced])
+    return Call("sweep", items, on_host, functions, digest_of, mesh, callbacks)
 
 
 def _warn_if_lengths_are_ignored(traced: jax.stages.Traced, items: Rows) -> None:

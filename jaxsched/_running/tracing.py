@@ -105,7 +105,7 @@ class Fingerprint(NamedTuple):
     """
 
     digest: str  # of the operations and constants. It is the same on any number of devices.
-    constants: str  # a digest of the constants alone
+    numbers: str  # a digest of the numbers alone: constants, and parameters such as a slice's start
     attachments: tuple[Hashable, ...]  # shardings and callbacks, which a compile also depends on
 
     @staticmethod
@@ -119,30 +119,30 @@ class Fingerprint(NamedTuple):
             # In `lojax` they are expanded into plain operations.
             code = reader.digest(program.lojax.jaxpr)
             parts += [code, [jax.tree_util.keystr(path) for path, _ in outputs]]
-        return Fingerprint(_sha256(parts), _sha256(reader.constants), tuple(reader.attachments))
+        return Fingerprint(sha256(parts), sha256(reader.numbers), tuple(reader.attachments))
 
 
 class _JaxprReader:
     """Digests jaxprs. Their printed text would not do: it omits constants, and names the mesh."""
 
     def __init__(self) -> None:
-        self.constants: list[str] = []
+        self.numbers: list[str | int] = []
         self.attachments: list[Hashable] = []
         self._digests: dict[int, str] = {}  # a jitted function may be called in many places
 
     def digest(self, closed: ClosedJaxpr | Jaxpr) -> str:
         if id(closed) not in self._digests:
-            self._digests[id(closed)] = _sha256(list(self._lines(closed)))
+            self._digests[id(closed)] = sha256(list(self._lines(closed)))
         return self._digests[id(closed)]
 
     def _lines(self, closed: ClosedJaxpr | Jaxpr) -> Iterator[object]:
         jaxpr = opened(closed)
-        numbers: dict[object, int] = {}
+        variables: dict[object, int] = {}
 
         def name(atom: object) -> object:
             if isinstance(atom, Literal):
                 return self._constant(atom.val), str(atom.aval.dtype)  # type: ignore[attr-defined]
-            return numbers.setdefault(atom, len(numbers))
+            return variables.setdefault(atom, len(variables))
 
         yield [self._constant(constant) for constant in getattr(closed, "consts", ())]
         for variable in (*jaxpr.constvars, *jaxpr.invars):
@@ -154,11 +154,13 @@ class _JaxprReader:
         yield [name(atom) for atom in jaxpr.outvars]
 
     def _constant(self, value: object) -> str:
-        self.constants.append(data_digest(value))
-        return self.constants[-1]
+        self.numbers.append(digest := data_digest(value))
+        return digest
 
     def _parameter(self, value: object) -> object:
         """The value in a form whose `repr` is the same in every process."""
+        if isinstance(value, int):
+            self.numbers.append(value)
         if isinstance(value, ClosedJaxpr | Jaxpr):
             return self.digest(value)
         if isinstance(value, np.ndarray | jax.Array):
@@ -180,7 +182,7 @@ class _JaxprReader:
         return _ADDRESS.sub("", repr(value))
 
 
-def _sha256(value: object) -> str:
+def sha256(value: object) -> str:
     return hashlib.sha256(repr(value).encode()).hexdigest()
 
 

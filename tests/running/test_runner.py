@@ -1,3 +1,4 @@
+import itertools
 import json
 import signal
 import socket
@@ -63,10 +64,35 @@ def test_progress_bar(capsys, monkeypatch):
         js.sweep(abs, np.ones(5), chunk_size=2, **options)
         return "5/5" in capsys.readouterr().err
 
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(progress_bar, "_QUIET_SECONDS", 0)
+    assert [shown(progress_bar=True), shown()] == [True, False]  # stderr is a file
+    with monkeypatch.context() as notebook:
+        notebook.setitem(sys.modules, "ipykernel", None)
+        assert shown()
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    assert [shown(progress_bar=False), shown()] == [False, True]
     monkeypatch.setattr(progress_bar, "_QUIET_SECONDS", 1000)
     assert [shown(progress_bar=True), shown()] == [True, False]
-    monkeypatch.setattr(progress_bar, "_QUIET_SECONDS", 0)
-    assert [shown(progress_bar=False), shown()] == [False, True]
+
+
+def test_a_bar_that_is_asked_for_is_seldom_redrawn_in_a_file(capsys, monkeypatch):
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    seconds = itertools.count()
+    monkeypatch.setattr("tqdm.std.time", lambda: next(seconds))
+    with progress_bar.show_progress_bar(1000, 0, "update", wanted=True) as bar:
+        for _ in range(1000):
+            bar.update()
+    assert capsys.readouterr().err.count("\r") == 1 + 3 + 1
+
+
+def test_a_sweep_says_that_it_resumes(tmp_path, capsys):
+    def said(size, **options):
+        js.sweep(abs, np.arange(size), chunk_size=2, folder=tmp_path, **options)
+        return capsys.readouterr().err
+
+    assert said(2) == said(3, progress_bar=False) == ""
+    assert said(5) == f"sweep: resuming from {tmp_path}, where 3 of 5 runs are finished.\n"
 
 
 @pytest.mark.program

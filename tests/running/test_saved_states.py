@@ -53,8 +53,12 @@ def test_a_state_is_read_in_another_working_directory(options, monkeypatch):
     assert result.state(0).tolist() == last_states()[0]
 
 
-def test_a_longer_run_goes_on_from_the_saved_plateau(options):
+def test_a_longer_run_goes_on_from_the_saved_plateau(options, capsys):
     result, whole = study(LONGER, **options), study(LONGER, every=4)
+    assert capsys.readouterr().err == (
+        f"study: resuming from {options['folder']}, where 0 of 2 runs are finished."
+        " Saved states let 2 go on from update 15. Updates left: 50.\n"
+    )
     assert (result.final.tolist(), result.updates) == (expected(LONGER), 2 * (40 - 15))
     np.testing.assert_array_equal(result.curves, whole.curves)
     rows = js.load_results(options["folder"])
@@ -65,7 +69,7 @@ def test_a_longer_run_goes_on_from_the_saved_plateau(options):
     ]
 
 
-def test_each_run_starts_from_the_latest_state_on_its_own_way(options):
+def test_each_run_starts_from_the_latest_state_on_its_own_way(options, capsys):
     runs = js.stack(
         [
             WSD.replace(peak_value=3),  # from the start
@@ -79,6 +83,7 @@ def test_each_run_starts_from_the_latest_state_on_its_own_way(options):
     result = study(runs, keep_states=True, **options)
     assert (result.final.tolist(), states_of(result)) == (expected(runs), last_states(runs))
     assert result.updates == 20 + 6 + 0 + 0 + (15 - 1) + 15
+    assert "let 4 go on from updates 10 to 20." in capsys.readouterr().err
 
 
 def test_states_that_were_not_kept_are_trained_from_the_last_checkpoint(tmp_path):
@@ -166,6 +171,24 @@ def test_a_full_disk_keeps_the_states_in_memory(tmp_path, monkeypatch):
     monkeypatch.setattr(ocp.Checkpointer, "save", full)
     with pytest.warns(UserWarning, match=f"cannot save to {tmp_path}"):
         assert states_of(study(folder=tmp_path, keep_states=True)) == last_states()
+
+
+def test_a_folder_that_goes_out_of_reach_loses_no_run(tmp_path, monkeypatch):
+    class DriverError(Exception):
+        pass
+
+    def unreachable(*_, **__):
+        raise DriverError("timed out")
+
+    def advance(*arguments, advance=lanes.Lanes.advance):
+        monkeypatch.setattr(type(tmp_path), "open", unreachable)
+        return advance(*arguments)
+
+    monkeypatch.setattr(lanes.Lanes, "advance", advance)
+    with pytest.warns(UserWarning, match=f"cannot save to {tmp_path} .timed out"):
+        result = study(folder=tmp_path, keep_states=True)
+    monkeypatch.undo()
+    assert (result.final.tolist(), states_of(result)) == (expected(), last_states())
 
 
 def test_what_keeps_orbax_from_saving_shows_before_training(tmp_path, monkeypatch):

@@ -101,6 +101,8 @@ def test_a_stream_that_differs_from_the_folders_is_refused(tmp_path):
         study(folder=tmp_path, batches=DATA[:12] + DATA[20:])
     with pytest.raises(ValueError, match="update 14 differs from the one that the folder's"):
         study(folder=tmp_path, batches=DATA[:13] + DATA[50:53] + DATA[16:])
+    with pytest.raises(ValueError, match="update 1 differs from the one that the folder's"):
+        study(folder=tmp_path, batches=lambda start: [DATA[0], DATA[9], *DATA[2:]][start:])
 
 
 def test_data_that_comes_from_inside_step_is_refused():
@@ -108,9 +110,12 @@ def test_data_that_comes_from_inside_step_is_refused():
         js.study(init, lambda *arguments: step(*arguments, get_batch()), measure, RUNS)
 
     batches, shape = iter(DATA), {"tokens": jax.ShapeDtypeStruct((2,), jnp.int32)}
+    starts = itertools.count()
     for get_batch in (
         lambda: next(batches),
         jax.jit(lambda: next(batches)),
+        lambda: {"tokens": jax.lax.dynamic_slice_in_dim(jnp.arange(99), next(starts), 2)},
+        lambda: {"tokens": jax.lax.index_in_dim(jnp.arange(99), next(starts))},
         lambda: io_callback(lambda: next(batches), shape),
         jax.jit(lambda: io_callback(lambda: next(batches), shape)),
         lambda: jax.pure_callback(lambda _: next(batches), shape, 0),

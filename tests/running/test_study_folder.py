@@ -2,6 +2,7 @@ import signal
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import pytest
 
@@ -68,3 +69,24 @@ def test_the_schedules_own_code_is_part_of_the_program(tmp_path):
     assert study().final == 6
     with pytest.raises(ValueError, match="different traced program"):
         study(folder=tmp_path)
+
+
+def test_what_a_callback_of_a_study_reads_is_compared(tmp_path):
+    class Scorer:
+        offset = 0
+
+        def score(self, total):
+            return total + np.float32(self.offset)
+
+    def measure(total):
+        return jax.pure_callback(scorer.score, total, total, vmap_method="expand_dims")
+
+    def study():
+        return js.study(abs, lambda x, *_: x, measure, np.ones(1), steps=1, folder=tmp_path)
+
+    scorer = Scorer()
+    assert (study().final, study().updates) == (1, 0)
+    for owner in (Scorer, scorer):
+        owner.offset += 1
+        with pytest.raises(ValueError, match="code behind a callback has changed"):
+            study()

@@ -209,10 +209,11 @@ class Folder:
 
     def save_results(self, rows: np.ndarray, finished: Results) -> None:
         """A failure gives only a warning, because an error would lose the results in memory too."""
+        if not self.is_still_ours():
+            return
         try:
-            if self.is_still_ours():
-                self._write_results(rows, finished)
-        except OSError as error:
+            self._write_results(rows, finished)
+        except Exception as error:  # a bucket's driver has errors of its own
             self.warn_of_failure(error)
 
     def _write_results(self, rows: np.ndarray, finished: Results) -> None:
@@ -251,11 +252,13 @@ class Folder:
             manifest = files.read_json(self.path / MANIFEST, self.call.kind)
             if manifest["format"] == files.FORMAT:
                 self._check(manifest["identity"], self.path)
-        except Damaged:
-            pass  # the next call repairs it
         except (FileNotFoundError, ValueError):
             self.warn(f"{self.path} was emptied or taken by other work: runs are not being saved.")
             return False
+        except Exception:
+            # The next call repairs a damaged manifest. If the folder is out of reach, the attempt
+            # to save will report that.
+            pass
         return True
 
     def warn_of_failure(self, error: Exception) -> None:

@@ -16,7 +16,7 @@ from jaxsched._running.stored.run_keys import RunKeys, is_default, named_leaves
 
 # An upgrade of one of these can change a traced program although the user's code is the same.
 _LIBRARIES = ("jaxsched", "jax", "jaxlib", "numpy", "optax", "flax", "equinox", "haiku", "keras")
-_FUNCTIONS = "functions"
+_FUNCTIONS, _CALLBACKS = "functions", "callbacks"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,6 +29,7 @@ class Call:
     functions_digest: str  # of the program that is the same for all runs
     digest_for: Callable[[PyTree], str]  # given one run: of the program for runs of its form
     mesh: Mesh
+    callbacks_digest: str | None  # of the Python functions whose results that program uses
     is_sharded: bool = False  # whether the mesh is the user's own
     lengths: np.ndarray | None = None
     every: int | None = None
@@ -56,7 +57,7 @@ class Identity:
     """The work that a file came from. Only the runs are not part of it."""
 
     kind: str
-    programs: dict[str, str]  # digests: of the functions, and for each form of run
+    programs: dict[str, str]  # digests: of the functions, of any callbacks, and for each form
     fields: dict[str, str]  # for each form, a digest of the names of its leaves
     shared: str
     every: int | None
@@ -69,6 +70,8 @@ class Identity:
     def of(call: Call, keys: RunKeys) -> "Identity":
         programs = {text: form.program for text, form in keys.forms.items()}
         programs[_FUNCTIONS] = call.functions_digest
+        if call.callbacks_digest is not None:
+            programs[_CALLBACKS] = call.callbacks_digest
         # Leaves at their defaults are left out, so that a shared schedule's class may gain fields.
         shared = [x for x in named_leaves(call.shared.raw_tree()) if not is_default(*x[1:])]
         kinds = {device.device_kind for device in call.mesh.devices.flat}
@@ -115,6 +118,8 @@ class Identity:
 
     def _changes_since(self, saved: "Identity", program: str) -> list[str]:
         """What could have changed a traced program, other than the user's code."""
+        if program == _CALLBACKS:  # the change may be harmless, such as a cache that has filled
+            return ["the Python code behind a callback has changed, or a variable that it reads"]
         # A library that only one of the calls had imported cannot have been in use.
         pairs = {
             x: (saved.versions[x], new) for x, new in self.versions.items() if x in saved.versions
