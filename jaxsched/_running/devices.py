@@ -1,6 +1,7 @@
 """Moving arrays between the host and the devices, and keeping several processes in agreement."""
 
 import contextlib
+import functools
 import hashlib
 import os
 import sys
@@ -94,11 +95,18 @@ def bytes_of(array: Array) -> np.ndarray:
 def data_digest(tree: PyTree) -> str:
     """A SHA-256 of the dtypes, shapes and values of the leaves. Folders record such digests."""
     digest = hashlib.sha256()
-    is_on_host = isinstance(tree, np.ndarray | np.generic | int | float)
-    for array in map(as_jax_sees, [tree] if is_on_host else on_host(tree).arrays):
-        digest.update(f"{array.dtype}{array.shape}".encode())
+    leaves = jax.tree.leaves(tree)
+    is_on_host = all(isinstance(leaf, np.ndarray | np.generic | int | float) for leaf in leaves)
+    for array in map(as_jax_sees, leaves if is_on_host else on_host(leaves).arrays):
+        digest.update(f"{dtype_name(array.dtype)}{array.shape}".encode())
         digest.update(bytes_of(array).data)
     return digest.hexdigest()
+
+
+@functools.cache
+def dtype_name(dtype: object) -> str:
+    """NumPy is slow to spell a dtype, and a fingerprint needs thousands."""
+    return str(dtype)
 
 
 def memory_per_device(mesh: Mesh) -> int:

@@ -166,7 +166,8 @@ class Lanes:
         self, states: State, series: PyTree, series_start: int, steps: range, block: Block | None
     ) -> State:
         if block is not None and block is not self._placed_block[0]:
-            self._placed_block = block, (devices.replicated(block.stacked, self._mesh),)
+            stacked = block.structure.unflatten(block.columns)
+            self._placed_block = block, (devices.replicated(stacked, self._mesh),)
         block_start = 0 if block is None else block.updates.start
         at = Offsets(*np.array([steps.start, steps.stop, series_start, block_start], np.int32))
         jax.block_until_ready(states)

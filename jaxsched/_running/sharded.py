@@ -74,7 +74,7 @@ class Sharded:
     ) -> State:
         jax.block_until_ready(states)
         for index in steps:
-            batch = () if block is None else (block.batches[index - block.updates.start],)
+            batch = () if block is None else (block.batch(index),)
             at = np.array([index, series_start], np.int32)
             states = self._programs.update(states, series, at, batch, self._shared)
         return states

@@ -4,6 +4,7 @@ import concurrent.futures
 import contextlib
 import dataclasses
 import itertools
+import math
 import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from typing import NoReturn, Protocol, TypeAlias, runtime_checkable
@@ -19,6 +20,9 @@ from jaxsched._running.stored import is_sampled_update
 
 _BYTES_PER_BLOCK = 2**24
 _UPDATES_PROBED = 3
+_ALIGNMENT = (
+    64  # JAX on a CPU uses an array without copying it if its address is a multiple of this
+)
 
 # How many of a folder's data batches are compared before training. A function may have to skip all
 # the batches before the one that is asked for, so it is asked less often.
@@ -38,9 +42,14 @@ class Block:
     """The data batches of some updates in a row."""
 
     updates: range
-    batches: list[PyTree]
-    stacked: PyTree  # on request, all in one array for each leaf, filled up to the block size
-    error: Exception | None  # what kept the next batch from being read
+    # For each leaf of a batch, its value at each update. That is a list, or on request one array,
+    # which may have more rows than there are updates.
+    columns: list[list[Array]] | list[np.ndarray]
+    structure: jax.tree_util.PyTreeDef
+    error: Exception | None = None  # what kept the next batch from being read
+
+    def batch(self, update: int) -> PyTree:
+        return self.structure.unflatten(x[update - self.updates.start] for x in self.columns)
 
 
 class Stream:
@@ -64,7 +73,7 @@ class Stream:
             self._refuse_end(len(batches))
 
         first = next(self._unchecked_from(0))
-        leaves, self._structure = jax.tree.flatten(first)
+        leaves, self.structure = jax.tree.flatten(first)
         arrays = list(map(_copied, leaves))
         if not arrays or not all(map(_holds_numbers, arrays)):
             raise TypeError(
@@ -74,7 +83,7 @@ class Stream:
         self._forms = [(array.dtype, array.shape) for array in arrays]
         # The reading thread does not see a `with jax.enable_x64()`, so the dtypes are fixed here.
         self._dtypes = [jax.dtypes.result_type(array) for array in arrays]
-        self.first: PyTree = jax.tree.unflatten(self._structure, arrays)
+        self.first: PyTree = jax.tree.unflatten(self.structure, arrays)
         self.bytes_per_batch = sum(array.nbytes for array in arrays)
 
         self.digests = {0: data_digest(self.first)}  # of the batches that have been seen, by update
@@ -85,30 +94,27 @@ class Stream:
             ):
                 self.compare(update, batch, start)
 
-    def read_from(self, start: int) -> Iterator[PyTree]:
-        """Copies of the batches from an update on. A loader may reuse its buffers."""
+    def read_from(self, start: int) -> Iterator[list[Array]]:
+        """The leaves of each batch from an update on. A loader may overwrite them with the next."""
+        narrowed = [i for i, dtype in enumerate(self._dtypes) if dtype != self._forms[i][0]]
         for update, batch in enumerate(self._unchecked_from(start), start):
             leaves, structure = jax.tree.flatten(batch)
-            arrays = list(map(_copied, leaves))
+            arrays = list(map(_as_array, leaves))
             forms = [(array.dtype, array.shape) for array in arrays]
-            if (structure, forms) != (self._structure, self._forms):
+            if (structure, forms) != (self.structure, self._forms):
                 raise ValueError(
                     f"study: the batch of update {update} is {_described(batch)}, but the first is"
                     f" {_described(self.first)}. All batches must have one structure, dtype and"
                     " shape: pad them, or drop the remainder of each epoch."
                 )
-            for array, dtype in zip(arrays, self._dtypes, strict=True):
-                refuse_wrapping(array, dtype, f"study: the batch of update {update}")
-            yield jax.tree.unflatten(structure, arrays)
+            for i in narrowed:
+                refuse_wrapping(arrays[i], self._dtypes[i], f"study: the batch of update {update}")
+            yield arrays
 
-    def stacked(self, batches: list[PyTree], size: int) -> PyTree:
-        """One array for each leaf, with `size` rows. The rows beyond the batches are never used."""
-        columns = zip(*map(jax.tree.leaves, batches), strict=True)
-        arrays = []
-        for column, (_, shape), dtype in zip(columns, self._forms, self._dtypes, strict=True):
-            arrays.append(np.zeros((size, *shape), dtype))
-            np.stack(column, out=arrays[-1][: len(batches)], casting="unsafe")
-        return jax.tree.unflatten(self._structure, arrays)
+    def empty_columns(self, rows: int) -> list[np.ndarray]:
+        """For each leaf, an array with room for so many batches."""
+        pairs = zip(self._forms, self._dtypes, strict=True)
+        return [_aligned_empty((rows, *shape), dtype) for (_, shape), dtype in pairs]
 
     def compare(self, update: int, batch: PyTree, start: int) -> None:
         """Check that a batch, read from `start` on, is what its update had before, or record it."""
@@ -175,8 +181,18 @@ def _refuse_other_batch_than_the_folders(update: int) -> NoReturn:
     )
 
 
+def _as_array(leaf: Array) -> Array:
+    return leaf if type(leaf) is np.ndarray or isinstance(leaf, jax.Array) else np.asarray(leaf)
+
+
 def _copied(leaf: Array) -> Array:
     return leaf if isinstance(leaf, jax.Array) else np.array(leaf)
+
+
+def _aligned_empty(shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
+    size = math.prod(shape) * dtype.itemsize
+    memory = np.empty(size + _ALIGNMENT, np.uint8)
+    return np.ndarray(shape, dtype, memory, offset=-memory.ctypes.data % _ALIGNMENT)
 
 
 def _holds_numbers(array: Array) -> bool:
@@ -197,7 +213,7 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
             np.clip(_BYTES_PER_BLOCK // max(stream.bytes_per_batch, 1), 1, most_batches)
         )
         self._thread = concurrent.futures.ThreadPoolExecutor(1, "jaxsched-batches")
-        self._block = Block(range(0), [], None, None)
+        self._block = Block(range(0), [], stream.structure)
         self._next: concurrent.futures.Future[Block] | None = None
         self._abandoned = threading.Event()  # tells the thread that its block is not wanted
         self._start, self._batches = 0, stream.read_from(0)
@@ -223,8 +239,7 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
 
     def record(self, update: int) -> None:
         """Have the stream remember the batch of an update in the current block, or compare it."""
-        batch = self._block.batches[update - self._block.updates.start]
-        self._stream.compare(update, batch, self._start)
+        self._stream.compare(update, self._block.batch(update), self._start)
 
     def _jump_to(self, update: int) -> None:
         self._abandoned.set()
@@ -232,7 +247,8 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         # Begin with a batch that is known, if possible. It shows whether the jump went right.
         self._start = update - 1 if update - 1 in self._stream.digests else update
         self._batches = self._stream.read_from(self._start)
-        self._block, self._next = Block(range(self._start, self._start), [], None, None), None
+        self._block = Block(range(self._start, self._start), [], self._stream.structure)
+        self._next = None
 
     def _read_next(self, needed_until: int) -> concurrent.futures.Future[Block]:
         start = self._block.updates.stop
@@ -240,14 +256,17 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         return self._thread.submit(self._read, self._batches, start, count, self._abandoned)
 
     def _read(
-        self, source: Iterator[PyTree], start: int, count: int, abandoned: threading.Event
+        self, source: Iterator[list[Array]], start: int, count: int, abandoned: threading.Event
     ) -> Block:
-        batches: list[PyTree] = []
-        error = None
+        stream, done, error = self._stream, 0, None
+        columns: list[Array] = [[None] * count for _ in range(stream.structure.num_leaves)]
+        if self._stack:
+            columns = stream.empty_columns(self._size)  # another size would recompile
         try:
-            while len(batches) < count and not abandoned.is_set():
-                batches.append(next(source))
+            while done < count and not abandoned.is_set():
+                for column, array in zip(columns, next(source), strict=True):
+                    column[done] = array if self._stack else _copied(array)
+                done += 1
         except Exception as caught:  # raised once it matters, so that shorter runs can finish
             error = caught
-        stacked = self._stream.stacked(batches, self._size) if self._stack and batches else None
-        return Block(range(start, start + len(batches)), batches, stacked, error)
+        return Block(range(start, start + done), columns, stream.structure, error)

@@ -20,7 +20,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Literal, jaxprs_in_params
 
 from jaxsched._core import TRACE_CONTEXT, PyTree
-from jaxsched._running.devices import data_digest
+from jaxsched._running.devices import data_digest, dtype_name
 
 UserFunction: TypeAlias = Callable[..., PyTree]
 
@@ -126,7 +126,7 @@ class _JaxprReader:
     """Digests jaxprs. Their printed text would not do: it omits constants, and names the mesh."""
 
     def __init__(self) -> None:
-        self.numbers: list[str | int] = []
+        self.numbers: list[str] = []
         self.attachments: list[Hashable] = []
         self._digests: dict[int, str] = {}  # a jitted function may be called in many places
 
@@ -141,13 +141,13 @@ class _JaxprReader:
 
         def name(atom: object) -> object:
             if isinstance(atom, Literal):
-                return self._constant(atom.val), str(atom.aval.dtype)  # type: ignore[attr-defined]
+                return self._constant(atom.val), dtype_name(atom.aval.dtype)  # type: ignore[attr-defined]
             return variables.setdefault(atom, len(variables))
 
         yield [self._constant(constant) for constant in getattr(closed, "consts", ())]
         for variable in (*jaxpr.constvars, *jaxpr.invars):
             kind = variable.aval
-            yield name(variable), str(getattr(kind, "dtype", "")), getattr(kind, "shape", ())
+            yield name(variable), dtype_name(getattr(kind, "dtype", "")), getattr(kind, "shape", ())
         for equation in jaxpr.eqns:
             operands = [name(atom) for atom in (*equation.invars, *equation.outvars)]
             yield equation.primitive.name, operands, self._parameter(equation.params)
@@ -159,8 +159,9 @@ class _JaxprReader:
 
     def _parameter(self, value: object) -> object:
         """The value in a form whose `repr` is the same in every process."""
-        if isinstance(value, int):
-            self.numbers.append(value)
+        if value is None or type(value) in (bool, int):  # most are, so they come first
+            self.numbers.append(text := repr(value))
+            return text
         if isinstance(value, ClosedJaxpr | Jaxpr):
             return self.digest(value)
         if isinstance(value, np.ndarray | jax.Array):
