@@ -23,6 +23,7 @@ from jaxsched._running.functions import Functions, State
 from jaxsched._running.route import BranchGroup, Widths
 from jaxsched._running.sharing import values_at
 from jaxsched._running.stream import Block
+from jaxsched._running.tracing import TraceScope
 
 _GATHERED_BYTES = 2**16  # while regrouping, a device may always hold this much of others' states
 _GATHERED_FRACTION = 1 / 32  # and otherwise this fraction of the size of its own
@@ -41,14 +42,6 @@ class LanePrograms:
     """The user's functions, compiled for all lanes. Devices exchange data only in `regroup`."""
 
     def __init__(self, functions: Functions, mesh: Mesh) -> None:
-        def on_each_device(
-            function: Callable[..., PyTree], *specs: object
-        ) -> Callable[..., PyTree]:
-            # Without check_vma, a loop's carry may start the same on all devices and then differ.
-            return jax.shard_map(
-                function, mesh=mesh, in_specs=specs, out_specs=SPLIT, check_vma=False
-            )
-
         def start(runs: PyTree, shared: PyTree) -> State:
             return jax.vmap(lambda run: functions.init(values_at(run, 0), shared))(runs)
 
@@ -73,17 +66,23 @@ class LanePrograms:
                 first = [array[:width] for array in states]
                 return jax.vmap(lambda state: functions.measure(state, shared))(first)
 
-            return on_each_device(measure_own, SPLIT, WHOLE)(states, shared)
+            return _on_each_device(measure_own, mesh, SPLIT, WHOLE)(states, shared)
 
         def compiled(function: Callable[..., PyTree], **options: PyTree) -> Callable[..., PyTree]:
             return functions.scope.bind(jax.jit(function, **options), mesh)
 
-        regroup = functools.partial(_regroup, devices=mesh.size)
-        advance_all = on_each_device(advance, SPLIT, SPLIT, WHOLE, WHOLE, WHOLE)
-        self.start = compiled(on_each_device(start, SPLIT, WHOLE))
-        self.regroup = compiled(on_each_device(regroup, SPLIT, WHOLE))
+        advance_all = _on_each_device(advance, mesh, SPLIT, SPLIT, WHOLE, WHOLE, WHOLE)
+        self.start = compiled(_on_each_device(start, mesh, SPLIT, WHOLE))
+        self.regroup = _regroup_program(mesh)
         self.advance = compiled(advance_all, donate_argnums=0)
         self.measure = compiled(measure, static_argnums=1, out_shardings=devices.readable(mesh))
+
+
+def _on_each_device(
+    function: Callable[..., PyTree], mesh: Mesh, *specs: object
+) -> Callable[..., PyTree]:
+    # Without check_vma, a loop's carry may start the same on all devices and then differ.
+    return jax.shard_map(function, mesh=mesh, in_specs=specs, out_specs=SPLIT, check_vma=False)
 
 
 def _over_lanes(function: Callable[..., State], width: int) -> Callable[..., State]:
@@ -93,6 +92,13 @@ def _over_lanes(function: Callable[..., State], width: int) -> Callable[..., Sta
         return [x[None] for x in function(*jax.tree.map(lambda x: x[0], arguments))]
 
     return on_one_lane if width == 1 else jax.vmap(function)
+
+
+@functools.cache
+def _regroup_program(mesh: Mesh) -> Callable[[State, Array], State]:
+    """It runs none of the user's code, so all studies can use the same compiles."""
+    regroup = functools.partial(_regroup, devices=mesh.size)
+    return TraceScope().bind(jax.jit(_on_each_device(regroup, mesh, SPLIT, WHOLE)), mesh)
 
 
 def _regroup(states: State, sources: jax.Array, *, devices: int) -> State:

@@ -2,6 +2,8 @@
 
 import dataclasses
 import itertools
+import math
+import operator
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
@@ -15,7 +17,10 @@ from jaxsched._running.tracing import Fingerprint, TraceScope, reused, shapes_of
 
 SERIES_LENGTH = 512
 
-_VALUES_AT_ONCE = 2**16
+_SERIES_AT_ONCE = 16
+# Runs are compared in blocks of steps, which hold about so many values.
+_VALUES_AT_ONCE, _SHORTEST_BLOCK, _LONGEST_BLOCK = 2**16, 16, 4096
+_LONG_START = 2**15
 _TIED = np.iinfo(np.int64).max  # in `common`: the two runs have not differed so far
 _CATALOGUE_SCOPE = TraceScope()
 
@@ -23,7 +28,7 @@ _CATALOGUE_SCOPE = TraceScope()
 class Series(NamedTuple):
     """In place of a schedule: its values at `SERIES_LENGTH` steps in a row."""
 
-    values: jax.Array
+    values: Array
 
 
 def values_at(run: PyTree, offset: int | jax.Array) -> PyTree:
@@ -53,16 +58,24 @@ class Evaluator:
         if _has_users_code(runs.raw_tree()):  # it may read a global that has changed
             self._scope = reused((runs.structure, schedules_digest(runs[0].tree())), TraceScope)
 
-    def values(self, schedules: PyTree, steps: np.ndarray) -> jax.Array:
+    def values(self, schedules: PyTree, start: int, count: int) -> np.ndarray:
+        """For each schedule of a batch, its values at `count` steps from `start` on."""
+        steps, size = np.arange(start, start + count), len(jax.tree.leaves(schedules)[0])
         with self._scope.entered():
-            return call_batch(schedules, steps)
+            if count != SERIES_LENGTH:
+                return np.asarray(call_batch(schedules, steps))
+            # Always the same number of runs at once, because another number would recompile.
+            groups = np.resize(
+                np.arange(size), (math.ceil(size / _SERIES_AT_ONCE), _SERIES_AT_ONCE)
+            )
+            batches = (jax.tree.map(operator.itemgetter(rows), schedules) for rows in groups)
+            return np.concatenate([call_batch(batch, steps) for batch in batches])[:size]
 
     def with_series(self, runs: Rows, start: int) -> Rows:
         """The runs with each schedule replaced by its `Series` from step `start` on."""
-        steps = np.arange(start, start + SERIES_LENGTH)
 
         def evaluated(part: PyTree) -> PyTree:
-            return Series(self.values(part, steps)) if is_record(part) else part
+            return Series(self.values(part, start, SERIES_LENGTH)) if is_record(part) else part
 
         return Rows.of(jax.tree.map(evaluated, runs.tree(), is_leaf=is_record))
 
@@ -107,11 +120,14 @@ class Tree:
             _sort_ties(order, common, _as_bytes(plain, size, 1), 0)
 
         schedules = list(filter(is_record, parts))
-        start, block = 0, min(max(_VALUES_AT_ONCE // size, 16), 4096)
+        start = 0
         while (common == _TIED).any():
+            # Training needs the program for a series anyway. Longer blocks cost another compile.
+            longest = SERIES_LENGTH if start < _LONG_START else _LONGEST_BLOCK
+            block = min(max(_VALUES_AT_ONCE // size, _SHORTEST_BLOCK), longest)
             steps = np.arange(start, start + block)
             is_running = (steps < lengths[:, None])[..., None]  # a run that has ended sorts first
-            values = [_as_bytes(evaluator.values(x, steps), size, block) for x in schedules]
+            values = [_as_bytes(evaluator.values(x, start, block), size, block) for x in schedules]
             _sort_ties(order, common, np.dstack([is_running, *values]) * is_running, start)
             start += block
             twins = (common == _TIED) & (lengths[order] < start)  # equal from start to end

@@ -259,13 +259,13 @@ class Reader(contextlib.AbstractContextManager["Reader"]):
         self, source: Iterator[list[Array]], start: int, count: int, abandoned: threading.Event
     ) -> Block:
         stream, done, error = self._stream, 0, None
-        columns: list[Array] = [[None] * count for _ in range(stream.structure.num_leaves)]
+        columns: list[PyTree] = [[None] * count for _ in jax.tree.leaves(stream.first)]
         if self._stack:
             columns = stream.empty_columns(self._size)  # another size would recompile
         try:
             while done < count and not abandoned.is_set():
                 for column, array in zip(columns, next(source), strict=True):
-                    column[done] = array if self._stack else _copied(array)
+                    column[done] = np.asarray(array) if self._stack else _copied(array)
                 done += 1
         except Exception as caught:  # raised once it matters, so that shorter runs can finish
             error = caught

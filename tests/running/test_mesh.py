@@ -17,6 +17,7 @@ from tests.running.job import BATCHES, SHARDED_RUNS, mesh_of
 
 
 @pytest.mark.parametrize("kind", [AxisType.Auto, AxisType.Explicit])
+@pytest.mark.program
 def test_a_sharded_study_is_continued_on_another_number_of_devices(kind, tmp_path):
     options = {"folder": tmp_path, "checkpoint_every": 5, "keep_states": True}
     first = job.sharded_study(mesh_of(2, kind), **options)
@@ -28,6 +29,12 @@ def test_a_sharded_study_is_continued_on_another_number_of_devices(kind, tmp_pat
     result = job.sharded_study(mesh_of(1, kind), longer, **options)
     assert (result.updates, len(result.state(0)["weights"].devices())) == (16 - 10, 1)
     np.testing.assert_allclose(result.state(0)["weights"], job.sharded_one_by_one(longer)[0], 1e-5)
+
+
+def test_a_sharded_study_gives_the_runs_made_one_by_one():
+    result = job.sharded_study(mesh_of(2, AxisType.Auto))
+    chex.assert_trees_all_close(result.final, job.sharded_one_by_one().sum(axis=(1, 2)), rtol=1e-5)
+    assert result.updates == js.plan(SHARDED_RUNS).updates
 
 
 def test_batches_and_shared_data_keep_their_shardings():

@@ -3,13 +3,13 @@ import pytest
 
 import jaxsched as js
 from tests.running.hashed import RUNS, WSD
-from tests.running.test_study import histories, random_runs
+from tests.running.test_study import random_runs
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_following_the_segments_gives_each_run_its_own_values(seed):
-    runs, lengths = random_runs(seed)
-    plan, seen = js.plan(runs, lengths), histories(runs, lengths)
+    runs, lengths, seen = random_runs(seed)
+    plan = js.plan(runs, lengths)
     states, ended = [], {}
     for segment in plan:
         state = [] if segment.parent is None else states[segment.parent]

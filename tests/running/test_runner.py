@@ -22,14 +22,15 @@ VALUES = js.grid(js.Constant(0), value=range(5))
 
 @pytest.fixture(scope="module")
 def one_by_one():
-    items = zip(js.unstack(BATCH[0]), BATCH[1], strict=True)
-    return jax.tree.map(
-        lambda *runs: np.stack(runs), *(jax.jit(job.train)(i, TARGET) for i in items)
-    )
+    """`job.train` in NumPy."""
+    curves = []
+    for rates, key in zip(np.asarray(js.evaluate(BATCH[0], range(12))), BATCH[1], strict=True):
+        first = np.sum((np.float64(jax.random.normal(key, TARGET.shape)) - TARGET) ** 2)
+        curves.append(first * np.cumprod(np.r_[1, 1 - rates[:-1]]) ** 2)
+    return {"loss": np.float32(curves)[:, -1], "curve": np.float32(curves)}
 
 
-@pytest.mark.parametrize(("chunk_size", "devices"), [(None, 2), (3, 1), (3, 2), (100, 1)])
-def test_equals_the_runs_made_one_by_one_in_one_trace_a_call(one_by_one, chunk_size, devices):
+def test_equals_the_runs_made_one_by_one_in_one_trace_a_call(one_by_one):
     traces = []
 
     def train(*arguments):
@@ -37,16 +38,19 @@ def test_equals_the_runs_made_one_by_one_in_one_trace_a_call(one_by_one, chunk_s
         return job.train(*arguments)
 
     for _ in range(2):
-        results = js.sweep(
-            train, BATCH, TARGET, chunk_size=chunk_size, devices=jax.devices()[:devices]
-        )
+        results = js.sweep(train, BATCH, TARGET, chunk_size=3)
         chex.assert_trees_all_close(results, one_by_one, rtol=2e-5)
     assert len(traces) == 2
 
 
-def test_chunks_are_spread_over_all_devices():
-    places = js.sweep(lambda _: jax.lax.axis_index("runs"), np.zeros(7), chunk_size=4)
-    assert places.tolist() == [0, 0, 1, 1, 0, 0, 1]
+@pytest.mark.parametrize(
+    ("chunk_size", "devices", "places"),
+    [(3, 2, "0011001"), (None, 2, "0000111"), (3, 1, "0000000"), (100, 1, "0000000")],
+)
+def test_chunks_are_spread_over_all_devices(chunk_size, devices, places):
+    options = {"chunk_size": chunk_size, "devices": jax.devices()[:devices]}
+    results = js.sweep(lambda row: (row, jax.lax.axis_index("runs")), np.arange(7), **options)
+    np.testing.assert_array_equal(results, [range(7), list(map(int, places))])
 
 
 def test_a_diverging_run_leaves_the_others_alone():

@@ -3,7 +3,6 @@
 import itertools
 import threading
 
-import grain
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,11 +22,29 @@ def from_start(start):
 
 
 @pytest.mark.parametrize("chunk_size", [None, 2])
-@pytest.mark.parametrize("batches", [DATA, from_start, grain.MapDataset.source(DATA).repeat()])
+@pytest.mark.parametrize("batches", [DATA, from_start])
 def test_every_run_sees_the_batch_of_its_update(batches, chunk_size):
     runs = js.grid(RUNS, total_steps=[10, 150, 700])
     result = study(runs, batches=batches, chunk_size=chunk_size, every=100)
     assert result.final.tolist() == expected(runs)
+
+
+@pytest.mark.program
+@pytest.mark.parametrize("chunk_size", [None, 2])
+def test_a_grain_dataset(chunk_size):
+    import grain
+
+    test_every_run_sees_the_batch_of_its_update(grain.MapDataset.source(DATA).repeat(), chunk_size)
+
+
+def test_a_batch_may_hold_any_kind_of_array():
+    def add(total, _, index, batch):
+        return total + sum(jnp.sum(leaf, dtype=jnp.float32) for leaf in batch)
+
+    others = np.zeros((0, 2)), jnp.bfloat16(1), np.ones((2, 3), bool).T, np.float64(0.5)
+    batches = [(update, *others) for update in range(130)]
+    result = js.study(abs, add, abs, np.zeros(1), batches=batches, steps=130)
+    assert result.final.tolist() == [sum(range(130)) + 130 * 7.5]
 
 
 def test_one_read_serves_all_lanes_and_overlaps_with_training(monkeypatch):

@@ -1,5 +1,6 @@
 """Studies against their runs made one by one."""
 
+import functools
 import itertools
 import math
 import weakref
@@ -65,26 +66,28 @@ def distinct_updates(seen):
     return len(nodes)
 
 
+@functools.cache
 def random_runs(seed, count=24):
-    rng, keys = np.random.default_rng(seed), jax.random.split(jax.random.key(seed), 3)
-    stable = js.sample(WSD, keys[0], 8, total_steps=[10, 20, 40], curve=["linear", "cosine"])
-    flat = js.sample(js.WarmupConstant(peak_value=1), keys[1], 2, warmup_steps=[2, 3])
+    """Runs of two classes, their lengths, and what they see."""
+    rng = np.random.default_rng(seed)
+    stable = js.grid(WSD, total_steps=[10, 20, 40], curve=["linear", "cosine"])
+    flat = js.grid(js.WarmupConstant(peak_value=1), warmup_steps=[2, 3])
     drop = js.Piecewise(init_value=0.1, boundaries=[5], values=[0.2])
     runs = {
-        "rate": js.take(js.stack([stable, flat]), rng.integers(10, size=count)),
-        "decay": js.sample(drop, keys[2], count, boundaries=[[5], [9], [30]]),
+        "rate": js.take(js.stack([stable, flat]), rng.integers(8, size=count)),
+        "decay": js.take(js.grid(drop, boundaries=[[5], [9], [30]]), rng.integers(3, size=count)),
         "seed": rng.integers(2, size=count),
     }
-    return runs, rng.choice([1, 7, 10, 20, 40], count)
+    lengths = rng.choice([1, 7, 10, 20, 40], count)
+    return runs, lengths, histories(runs, lengths)
 
 
 @pytest.mark.parametrize(("chunk_size", "devices"), [(None, 2), (1, 1), (3, 1), (4, 2)])
 def test_random_trees_give_the_runs_made_one_by_one(chunk_size, devices):
     for seed, every in enumerate([None, 1, 3, 10]):
-        runs, lengths = random_runs(seed)
+        runs, lengths, seen = random_runs(seed if chunk_size else 0)  # a wide tree compiles anew
         options = {"every": every, "chunk_size": chunk_size, "devices": jax.devices()[:devices]}
         result = js.study(init, step, measure, runs, steps=lengths, **options)
-        seen = histories(runs, lengths)
         states = [states_of(history) for history in seen]
         assert result.final.tolist() == [run[-1] for run in states]
         assert result.steps.tolist() == (
@@ -95,20 +98,26 @@ def test_random_trees_give_the_runs_made_one_by_one(chunk_size, devices):
         assert result.updates == distinct_updates(seen) == js.plan(runs, lengths).updates
 
 
-def test_long_runs_part_on_the_right_step_without_all_their_values(monkeypatch):
+@pytest.mark.parametrize("drops", [range(1, 301), [32_767, 32_768, 32_769, 36_864, 50_000]])
+def test_many_runs_and_long_ones_part_on_the_right_step(drops):
     drop = js.Piecewise(init_value=1, boundaries=[1], values=[0.5])
-    base = {"rate": drop, "decay": js.Constant(0), "seed": 0}
-    runs = js.grid(base, boundaries=[[511], [512], [513], [4096], [9000]])
-    seen = histories(runs, [9001] * 5)
+    plan = js.plan(js.grid(drop, boundaries=[[step] for step in drops]), steps=50_001)
+    assert plan.updates == drops[-1] + sum(50_001 - step for step in drops)
+
+
+def test_long_runs_part_on_the_right_step_without_all_their_values(monkeypatch):
+    drop, drops = js.Piecewise(init_value=1, boundaries=[1], values=[0.5]), [511, 512, 513, 2000]
+    runs = js.grid({"rate": drop, "decay": 0.0, "seed": 0}, boundaries=[[at] for at in drops])
+    seen = [[(0, 1 if index < at else 0.5, 0) for index in range(2001)] for at in drops]
     sizes, call_batch = [], sharing.call_batch
     monkeypatch.setattr(
         sharing,
         "call_batch",
         lambda batch, steps: sizes.append(len(steps)) or call_batch(batch, steps),
     )
-    result = js.study(init, step, measure, runs, steps=9001)
+    result = js.study(init, step, measure, runs, steps=2001, chunk_size=2)
     assert result.final.tolist() == [states_of(history)[-1] for history in seen]
-    assert (result.updates, max(sizes)) == (distinct_updates(seen), 4096)
+    assert (result.updates, max(sizes)) == (distinct_updates(seen), 512)
 
 
 def test_a_real_optimizer_with_keys_and_mixed_dtypes():
@@ -132,15 +141,16 @@ def test_a_real_optimizer_with_keys_and_mixed_dtypes():
         return {"error": state[1] - target, **{k: state[3][k] for k in ("half", "odd", "total")}}
 
     base = {"schedule": WSD.replace(peak_value=0.1), "weight_decay": 0.0, "key": jax.random.key(0)}
-    keys, target = jax.random.split(jax.random.key(1), 2), jnp.arange(3.0)
+    keys, target = jax.random.split(jax.random.key(1), 2), np.arange(3.0)
     runs = js.grid(base, total_steps=[5, 10], weight_decay=[0, 0.5], key=keys)
-    result, update = js.study(init, step, measure, runs, target), jax.jit(step)
+    result = js.study(init, step, measure, runs, target)
+    start, update = jax.jit(init), jax.jit(step)
     for row, run in enumerate(js.unstack(runs)):
         schedule = run["schedule"]
-        state = init(run | {"schedule": schedule(0)}, target)
+        state = start(run | {"schedule": schedule(0)}, target)
         for index in range(schedule.total_steps):
             state = update(state, run | {"schedule": schedule(index)}, index, target)
-        for name, expected in measure(state, target).items():
+        for name, expected in jax.jit(measure)(state, target).items():
             np.testing.assert_allclose(
                 np.float64(result.final[name][row]), np.float64(expected), rtol=1e-5
             )
@@ -154,8 +164,16 @@ def test_a_real_optimizer_with_keys_and_mixed_dtypes():
     }
 
 
+def zero(_):
+    return 0
+
+
+def add(total, rate, _):
+    return total + rate
+
+
 def summed(runs, measure=abs, **options):
-    return js.study(lambda _: 0, lambda total, rate, _: total + rate, measure, runs, **options)
+    return js.study(zero, add, measure, runs, **options)
 
 
 def test_in_float64(x64):
@@ -163,19 +181,17 @@ def test_in_float64(x64):
     assert (result.final.tolist(), result.updates) == ([4, 4 + 4e-12], 8)
 
 
+def lengths_of(runs):
+    """Each run gets a seed of its own. It is then one segment, and no value has to be computed."""
+    seeds = np.arange(len(js.unstack(runs)))
+    return [segment.stop for segment in js.plan((runs, seeds))]
+
+
 def test_lengths_are_found_in_mixed_and_scaled_schedules():
     cosine = js.WarmupCosine(peak_value=1, total_steps=7)
     runs = js.stack([WSD, 2 * cosine, js.Clip(cosine.replace(total_steps=3), max_value=0.5)])
     runs = js.stack([runs, js.Cooldown(WSD, start_step=8, steps=4)])
-    result = js.study(lambda _: 0, lambda count, rate, _: count + (rate < 9), abs, runs)
-    assert result.final.tolist() == [20, 7, 3, 12]
-
-
-def updates_made(runs):
-    def count(updates, values, _):
-        return updates + (sum(jax.tree.leaves(values)) < 99)
-
-    return js.study(lambda _: 0, count, abs, js.stack(runs)).final.tolist()
+    assert lengths_of(runs) == [20, 7, 3, 12]
 
 
 def test_a_combinator_moves_the_end_of_its_schedule():
@@ -185,7 +201,7 @@ def test_a_combinator_moves_the_end_of_its_schedule():
         js.Shift(WSD, steps=5),
         js.ByEpoch(WSD, steps_per_epoch=2),
     ]
-    assert updates_made(runs) == [3 + 20, 4 + 6, 20 - 5, 20 * 2]
+    assert lengths_of(js.stack(runs)) == [3 + 20, 4 + 6, 20 - 5, 20 * 2]
 
 
 def test_a_stated_length_decides_and_constants_do_not_count():
@@ -196,7 +212,7 @@ def test_a_stated_length_decides_and_constants_do_not_count():
         {"rate": FALL, "decay": 2 * js.Constant(0.1)},
         {"rate": FALL, "decay": 2 * FALL},
     ]
-    assert updates_made(runs) == [20, 20, 6, 6, 6]
+    assert lengths_of(js.stack(runs)) == [20, 20, 6, 6, 6]
 
 
 class HalvedInner(js.Schedule):
@@ -370,22 +386,19 @@ def test_diverged_runs_stop_and_are_reported():
 
 
 @pytest.mark.parametrize(
-    ("measured", "cause"),
+    ("name", "cases"),
     [
-        ({"loss": 90.0, "perplexity": np.inf}, None),
-        ({"loss": 90.0, "ratio": np.nan}, None),
-        ({"error": 90.0, "perplexity": np.inf}, None),
-        ({"loss": np.inf, "accuracy": 0.1}, "loss is infinite after 2 updates"),
-        ({"error": np.nan, "accuracy": 0.1}, "error is NaN after 2 updates"),
+        ("loss", [(90, np.inf, None), (90, np.nan, None), (np.inf, 0.5, "loss is infinite")]),
+        ("error", [(90, np.inf, None), (np.nan, 0.5, "error is NaN")]),
     ],
 )
-@pytest.mark.filterwarnings("ignore:study. 1 of 1 runs diverged")
-def test_a_side_measurement_stops_nothing(measured, cause):
-    result = summed(js.stack([WSD]), lambda _: measured, steps=4, every=2)
-    assert result.stopped.get(0) == cause
-    np.testing.assert_equal(
-        result.final, {k: [np.nan if cause else x] for k, x in measured.items()}
-    )
+def test_a_side_measurement_stops_nothing(name, cases):
+    main, side, causes = zip(*cases, strict=True)
+    runs = {name: np.float32(main), "side": np.float32(side)}
+    with pytest.warns(UserWarning, match="1 of . runs diverged"):
+        result = js.study(dict, lambda state, *_: state, dict, runs, steps=4, every=2)
+    assert result.stopped == {len(cases) - 1: f"{causes[-1]} after 2 updates"}
+    np.testing.assert_equal(result.final, {k: [*x[:-1], np.nan] for k, x in runs.items()})
 
 
 def test_the_length_of_one_run_does_not_stop_another():

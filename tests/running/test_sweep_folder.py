@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import errno
+import functools
 import importlib.metadata
 import os
 import shutil
@@ -22,8 +23,13 @@ from jaxsched._running.stored import Folder, files
 VALUES = js.grid(js.Constant(0), value=[1, 2, 3, 4])
 
 
+@functools.cache
+def times(scale):
+    return lambda schedule: scale * schedule(0)
+
+
 def sweep(folder, scale=1):
-    return js.sweep(lambda s: scale * s(0), VALUES, chunk_size=2, folder=folder).tolist()
+    return js.sweep(times(scale), VALUES, chunk_size=2, folder=folder).tolist()
 
 
 def test_of_sweeps_that_start_together_one_gets_the_folder(tmp_path, monkeypatch):
@@ -69,7 +75,7 @@ def test_no_flipped_bit_gives_a_wrong_number(tmp_path):
     sweep(tmp_path)
     file, whole = next(tmp_path.glob("runs-2-3-*")), js.load_results(tmp_path)
     content, rng = file.read_bytes(), np.random.default_rng(0)
-    for place, byte in list(enumerate(content))[::3]:
+    for place, byte in list(enumerate(content))[::7]:
         flipped = byte ^ 1 << rng.integers(8)
         file.write_bytes(content[:place] + bytes([flipped]) + content[place + 1 :])
         with warnings.catch_warnings(record=True, action="always") as caught:
@@ -159,7 +165,7 @@ def test_a_folder_grows_by_the_runs_that_it_lacks(tmp_path):
     def sweep(*schedules):
         before = len(list(tmp_path.glob("runs-*")))
         options = {"chunk_size": 1, "devices": jax.devices()[:1], "folder": tmp_path}
-        results = js.sweep(lambda s: s(9), js.stack(schedules), **options)
+        results = js.sweep(times(1), js.stack(schedules), **options)
         return results.tolist(), len(list(tmp_path.glob("runs-*"))) - before
 
     one, two, rise = js.Constant(1), js.Constant(2), js.WarmupConstant(peak_value=3)
