@@ -81,7 +81,7 @@ def _content(value: object, seen: dict[int, object]) -> object:
 
 
 def _parts(value: object) -> Iterable[object]:
-    """What an object refers to. A library's functions and objects count only by their names."""
+    """What an object refers to. It does not follow an installed library's variables."""
     if isinstance(value, list | tuple):
         return value
     if isinstance(value, dict):
@@ -92,12 +92,9 @@ def _parts(value: object) -> Iterable[object]:
         return value.__func__, value.__self__
     if isinstance(value, types.CodeType):
         return value.co_code, value.co_names, value.co_consts
-    if isinstance(value, types.FunctionType) and _is_users(value):
-        read = [value.__globals__.get(name) for name in _names_in(value.__code__)]
-        for cell in value.__closure__ or ():
-            with contextlib.suppress(ValueError):  # the variable has no value yet
-                read.append(cell.cell_contents)
-        return value.__code__, value.__defaults__, value.__kwdefaults__, read
+    if isinstance(value, types.FunctionType):
+        read = _variables_read_by(value) if _is_users(value) else vars(value).get("__wrapped__")
+        return value.__code__, read
     if isinstance(value, type) and _is_users(value):
         return *vars(value).items(), *value.__bases__
     if _is_users(type(value)):
@@ -107,7 +104,18 @@ def _parts(value: object) -> Iterable[object]:
     return [getattr(value, "__wrapped__", None)]
 
 
+def _variables_read_by(function: types.FunctionType) -> list[object]:
+    names = list(_names_in(function.__code__))
+    values = [function.__defaults__, function.__kwdefaults__, *map(function.__globals__.get, names)]
+    for cell in function.__closure__ or ():
+        with contextlib.suppress(ValueError):  # the variable has no value yet
+            values.append(cell.cell_contents)
+    modules = [value for value in values if isinstance(value, types.ModuleType)]
+    return values + [vars(module).get(name) for module in modules for name in names]
+
+
 def _names_in(code: types.CodeType) -> Iterator[str]:
+    """The names of the globals and attributes that the code uses, inner functions included."""
     yield from code.co_names
     for constant in code.co_consts:
         yield from _names_in(constant) if isinstance(constant, types.CodeType) else ()

@@ -35,7 +35,11 @@ class StoppingRules:
             self._is_kept(self.ones, 0, every)
 
     def applies_at(self, step: int) -> bool:
-        """Whether runs may be stopped there. The lengths of other runs have no say in that."""
+        """Whether runs may be stopped at this step.
+
+        Runs are also measured where another run ends. Stopping them there would make a run's result
+        depend on the rest of its batch.
+        """
         return self.every is not None and step % self.every == 0
 
     def divergence(self, measured: Rows) -> list[str]:

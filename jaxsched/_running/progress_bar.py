@@ -9,7 +9,7 @@ import jax
 from tqdm import tqdm
 
 _QUIET_SECONDS = 2.0
-_SECONDS_BETWEEN_REDRAWS, _SECONDS_BETWEEN_REDRAWS_IN_A_FILE = 0.1, 300.0
+_REDRAW_SECONDS, _REDRAW_SECONDS_IN_A_FILE = 0.1, 300.0
 
 
 @contextlib.contextmanager
@@ -22,9 +22,7 @@ def show_progress_bar(total: int, done: int, unit: str, wanted: bool | None) -> 
         unit=unit,
         disable=_is_silent(wanted) or not (wanted or is_on_screen),
         delay=0 if wanted else _QUIET_SECONDS,
-        mininterval=_SECONDS_BETWEEN_REDRAWS
-        if is_on_screen
-        else _SECONDS_BETWEEN_REDRAWS_IN_A_FILE,
+        mininterval=_REDRAW_SECONDS if is_on_screen else _REDRAW_SECONDS_IN_A_FILE,
         miniters=0,
     ) as bar:
         wake = threading.Timer(_QUIET_SECONDS + 0.1, bar.update, [0])  # a chunk may take hours
@@ -47,4 +45,4 @@ def _is_silent(wanted: bool | None) -> bool:
 
 def _is_stderr_on_screen() -> bool:
     """A notebook redraws a line as a terminal does, but `isatty` is False there."""
-    return "ipykernel" in sys.modules or getattr(sys.stderr, "isatty", bool)()
+    return "ipykernel" in sys.modules or (hasattr(sys.stderr, "isatty") and sys.stderr.isatty())

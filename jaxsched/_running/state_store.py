@@ -91,7 +91,7 @@ class StateStore:
         )
         latest, latest_step = np.full(len(tree.order), None), np.zeros(len(tree.order), int)
         for (_, states), place in zip(saved, np.argsort(tree.order)[len(rows) :], strict=True):
-            usable = np.array([None, *filter(self._was_not_to_be_stopped, states)])
+            usable = np.array([None, *filter(self._passes_keep, states)])
             steps = np.array([0, *(state.step for state in usable[1:])])
             reached = np.searchsorted(steps, tree.common_with(place), side="right") - 1
             is_later = steps[reached] > latest_step
@@ -102,8 +102,12 @@ class StateStore:
         order = np.r_[rows, np.full(len(saved), -1)][tree.order]
         return dataclasses.replace(tree, order=order), latest
 
-    def _was_not_to_be_stopped(self, state: SavedState) -> bool:
-        """An earlier call may have had a milder `keep`. The trainer asks it at the last step."""
+    def _passes_keep(self, state: SavedState) -> bool:
+        """Whether today's `keep` lets a run come as far as this state.
+
+        The call that saved it may have had a milder one. About the state's own step, the trainer
+        asks `keep` after loading it.
+        """
         rules, history = self.measurements.rules, state.history
         if rules.keep is None:
             return True

@@ -131,7 +131,8 @@ class _HeadStart:
         self._program: ChunkProgram | None = None
 
     def note(self, program: ChunkProgram, traced: jax.stages.Traced, seconds: float) -> None:
-        """Work that is begun cannot be called off, so it must be short and without side effects."""
+        """Remember a chunk's program for the next call."""
+        # Work that is begun cannot be called off, so it must be short and without side effects.
         is_harmless = seconds < _QUICK_CHUNK_SECONDS and not traced.jaxpr.effects
         self._program = program if is_harmless else None
 

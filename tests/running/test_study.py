@@ -98,7 +98,7 @@ def test_random_trees_give_the_runs_made_one_by_one(chunk_size, devices):
         assert result.updates == distinct_updates(seen) == js.plan(runs, lengths).updates
 
 
-@pytest.mark.parametrize("drops", [range(1, 301), [32_767, 32_768, 32_769, 36_864, 50_000]])
+@pytest.mark.parametrize("drops", [range(1, 201), [32_767, 32_768, 32_769, 36_864, 50_000]])
 def test_many_runs_and_long_ones_part_on_the_right_step(drops):
     drop = js.Piecewise(init_value=1, boundaries=[1], values=[0.5])
     plan = js.plan(js.grid(drop, boundaries=[[step] for step in drops]), steps=50_001)

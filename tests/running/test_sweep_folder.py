@@ -222,11 +222,12 @@ def test_a_changed_function_is_refused_for_runs_of_another_class(tmp_path):
         js.sweep(lambda s: s(0), js.stack([js.WarmupConstant(peak_value=3)]), folder=tmp_path)
 
 
-TABLES = {"scale": np.ones(2, np.float32)}
+config = types.ModuleType("config")
+config.tables = {"scale": np.ones(2, np.float32)}
 
 
 def scaled(x):
-    return x * TABLES["scale"][1]
+    return x * config.tables["scale"][1]
 
 
 def test_the_python_behind_a_callback_is_compared(tmp_path, monkeypatch):
@@ -241,7 +242,7 @@ def test_the_python_behind_a_callback_is_compared(tmp_path, monkeypatch):
     assert sweep(lambda x: scaled(x) + 1) == sweep(lambda x: scaled(x) + 1) == [2]
     with pytest.raises(ValueError, match=r"code behind a callback has changed.*trust_folder"):
         sweep(lambda x: scaled(x) - 1)
-    monkeypatch.setitem(TABLES, "scale", np.float32([1, 5]))
+    monkeypatch.setitem(config.tables, "scale", np.float32([1, 5]))
     with pytest.raises(ValueError, match="code behind a callback has changed"):
         sweep(lambda x: scaled(x) + 1)
     assert sweep(lambda x: scaled(x) + 1, trust_folder=True) == [2]

@@ -51,7 +51,7 @@ class Folder:
         self._to_convert: tuple[np.ndarray, Results] | None = None  # the runs of an older format
         self._damage: list[str] = []
         self._checked: list[Json] = []  # the identities that have been compared with ours
-        self._vouched_earlier: set[str] = set()  # tokens of doubts
+        self._vouched_earlier: set[str] = set()  # each is the `token` of a `Doubt`
         self._vouched_now: set[str] = set()
         self._warned: set[str] = set()
 
@@ -174,12 +174,12 @@ class Folder:
         )
 
     def finished_runs(self) -> Iterator[tuple[np.ndarray, Results]]:
-        """Rows of the call with their saved results. Each is given once, and then let go of."""
+        """Rows of the call with their saved results. To free memory, this works only once."""
         while self._finished:
             yield self._finished.pop()
 
     def prepare(self, *, lacks_runs: bool) -> None:
-        """Write what the checks have shown to be due, and get ready for saving."""
+        """Report damage, convert older files, record trust, and repair a lost manifest."""
         for damage in self._damage if lacks_runs else ():
             self.warn(f"{damage}: what it held is trained again if it is needed.")
         if isinstance(self.path, Path) and not os.access(self.path, os.W_OK):
@@ -247,7 +247,10 @@ class Folder:
         return header | {"identity": self._identity.as_json()}, arrays
 
     def is_still_ours(self) -> bool:
-        """A bucket has no exclusive claim, and any folder may be emptied and used anew."""
+        """Whether the manifest is still that of our work.
+
+        Two calls can both claim a bucket, and any folder may be emptied and used for other work.
+        """
         try:
             manifest = files.read_json(self.path / MANIFEST, self.call.kind)
             if manifest["format"] == files.FORMAT:

@@ -48,7 +48,7 @@ def is_sampled_update(update: int) -> bool:
 class Doubt(NamedTuple):
     """A difference between two calls that need not mean that the user's code differs."""
 
-    token: str  # what is recorded once the user has vouched for it
+    token: str  # a digest of the difference, which is recorded after `trust_folder=True`
     change: str
 
 
