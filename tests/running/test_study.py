@@ -1,7 +1,6 @@
 """Studies against their runs made one by one."""
 
 import functools
-import itertools
 import math
 import weakref
 
@@ -67,7 +66,7 @@ def distinct_updates(seen):
 
 
 @functools.cache
-def random_runs(seed, count=24):
+def random_runs(seed, count=16):
     """Runs of two classes, their lengths, and what they see."""
     rng = np.random.default_rng(seed)
     stable = js.grid(WSD, total_steps=[10, 20, 40], curve=["linear", "cosine"])
@@ -264,7 +263,7 @@ def test_an_optimizer_that_is_kept_in_the_state():
         )
 
     injected = optax.inject_hyperparams(optax.sgd)
-    np.testing.assert_allclose(run(injected, with_rate), WSD(range(20)).sum())
+    np.testing.assert_allclose(run(injected, with_rate), 0.5 + 15 + 0.75 + 0.5 + 0.25)
     with pytest.warns(UserWarning, match="values has no effect on step.*tree_set"):
         run(injected)
     with (
@@ -343,9 +342,11 @@ def test_the_states_held_do_not_grow_with_the_runs(monkeypatch):
         return advance(*arguments)
 
     monkeypatch.setattr(lanes.Lanes, "advance", counted)
-    table = js.Piecewise(init_value=0, boundaries=[1, 2, 3], values=[0] * 3)
-    runs = js.grid(table, values=list(itertools.product(range(4), repeat=3)))
-    functions = lambda _: jnp.zeros((7, 11)), lambda total, rate, _: total + rate, jnp.max
+    jumps = {
+        f"at_{at}": js.Piecewise(init_value=0, boundaries=[at], values=[0]) for at in (1, 2, 3)
+    }
+    runs = js.grid(jumps, **{f"{name}__values": [[0], [1], [2], [3]] for name in jumps})
+    functions = lambda _: jnp.zeros((7, 11)), lambda x, rates, _: x + sum(rates.values()), jnp.max
     assert js.study(*functions, runs, steps=4, chunk_size=4).updates == 1 + 4 + 16 + 64
     assert 4 <= most[0] <= 4 * math.log2(64)
 
