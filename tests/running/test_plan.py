@@ -46,6 +46,13 @@ def test_split_balances_the_cost_and_keeps_shared_starts_together():
         split(RUNS, 0)
 
 
+@pytest.mark.parametrize(("common_steps", "parts"), [(10, [[0], [1]]), (11, [[0, 1]])])
+def test_split_parts_runs_that_share_at_most_a_hundredth(common_steps, parts):
+    table = js.Piecewise(init_value=1, boundaries=[common_steps], values=[1])
+    plan = js.plan(js.grid(table, values=[[2], [3]]), steps=1000)
+    assert [part.tolist() for part in plan.split(2)] == parts
+
+
 def test_errors_name_plan():
     with pytest.raises(ValueError, match="plan: run 0 has no length"):
         js.plan(js.stack([js.Constant(1)]))
