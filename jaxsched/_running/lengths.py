@@ -66,11 +66,12 @@ def _checked(counts: np.ndarray, name: str, caller: str) -> np.ndarray:
 def _lengths_of_schedules(runs: PyTree, size: int, caller: str) -> np.ndarray:
     """The length that the schedules of each run agree on.
 
-    If one of them ends by a `total_steps` or a `Cooldown`, those count that hold one at any depth.
-    So a short cosine cannot cut short a `Join` of a long cosine and a constant.
+    If one of them ends by a `total_steps` or a `Cooldown`, every schedule that has either of those
+    somewhere inside must agree. So a short cosine cannot cut short a `Join` of a long cosine and a
+    constant.
 
-    Otherwise all that are not constant count. So a `Ramp` of the weight decay cannot cut short a
-    run whose learning rate has no end.
+    Otherwise every schedule that is not constant must agree. So a `Ramp` of the weight decay cannot
+    cut short a run whose learning rate has no end.
     """
     schedules = list(filter(is_record, jax.tree.leaves(runs, is_leaf=is_record)))
     shape = len(schedules), size
