@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import click
 
-from jaxsched._catalogue import Constant, Cooldown, Join, Piecewise
+from jaxsched._catalogue import Cooldown, Piecewise
 from jaxsched._core import Schedule, length_of
-from jaxsched.forecast import Law, _resolution, _risks, _run_in_progress
+from jaxsched.forecast import Law, _plot_runs, _resolution, _risks, _run_in_progress
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -95,13 +95,10 @@ def print_caveat(best: Schedule) -> None:
 
 
 def picture(law: Law, schedules: Mapping[str, Schedule], total_steps: int | None) -> "Axes":
-    """The picture of the ranking. The loss of a schedule that ends sooner stays where it ends."""
-    shown = dict(schedules)
-    for name, schedule in schedules.items():
-        if total_steps and (end := _last_step(schedule, total_steps)) < total_steps:
-            shown[name] = Join([schedule, Constant(0)], boundaries=[end])
+    """Draw each schedule as far as the step at which it is ranked."""
+    runs = [(name, x, _last_step(x, total_steps)) for name, x in schedules.items() if total_steps]
     with warnings.catch_warnings(action="ignore"):  # they would repeat those of the tables
-        return law.plot(shown, total_steps=total_steps)
+        return _plot_runs(law, runs, total_steps)
 
 
 def _forecast_of(law: Law, name: str, schedule: Schedule, step: int) -> _Forecast:

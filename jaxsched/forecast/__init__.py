@@ -2,7 +2,8 @@
 
 from jaxsched.forecast._fitting import fit
 from jaxsched.forecast._law import Law, load
-from jaxsched.forecast._law import resolution as _resolution  # noqa: F401 (for the command line)
+from jaxsched.forecast._law import plot_runs as _plot_runs  # noqa: F401 (for the command line)
+from jaxsched.forecast._law import resolution as _resolution  # noqa: F401
 from jaxsched.forecast._law import risks as _risks  # noqa: F401
 from jaxsched.forecast._law import run_in_progress as _run_in_progress  # noqa: F401
 from jaxsched.forecast._stored import is_results_folder as _is_results_folder  # noqa: F401

@@ -13,7 +13,6 @@ from typing import Literal, NamedTuple
 import numpy as np
 import scipy
 
-from jaxsched._batches import stack
 from jaxsched._catalogue import Cooldown, Piecewise, WarmupCosine, WarmupLinear
 from jaxsched._core import (
     BoundField,
@@ -34,7 +33,8 @@ from jaxsched.forecast._evidence import Evidence
 from jaxsched.forecast._formula import Parameters, loss_of_cells, split_into_cells
 from jaxsched.forecast._run_so_far import RunSoFar
 
-_POPULATION = 64
+_FIRST_POINTS = 64  # spread evenly over the ranges of the fields
+_POPULATION_PER_FIELD = 16  # the search goes on from so many of the best of those
 # The search goes this far past each end of a field's range, and such points are clipped. So the
 # ends themselves, which are often the best values, get tried exactly.
 _OVERSHOOT = 0.05
@@ -46,7 +46,7 @@ _DESIGN_CELLS = 1024
 
 class _Candidate(NamedTuple):
     schedule: Schedule
-    excess: float  # how far it goes past the limit; 0 if it keeps to it
+    score: float  # the lower, the better
 
 
 class _Violation(NamedTuple):
@@ -65,7 +65,7 @@ class _Start(NamedTuple):
 
 
 def tune_fields(
-    final_losses: Callable[[Schedule], np.ndarray],
+    final_loss: Callable[[Schedule], float],
     schedule: Schedule,
     names: Sequence[str],
     total_steps: int,
@@ -75,7 +75,7 @@ def tune_fields(
     """The schedule with the named fields set for the lowest loss, within the limit on its ascent.
 
     It uses differential evolution, because a choice or the step of a jump has no gradient. A point
-    of the search has a coordinate from 0 to 1 for each field. `final_losses` scores a whole batch.
+    of the search has a coordinate from 0 to 1 for each field.
     """
     places = find_fields(resolve(schedule), names, "optimize")
     scales = {name: _scale_of(name, found[0], total_steps, limit) for name, found in places.items()}
@@ -86,45 +86,46 @@ def tune_fields(
             return [_Violation(min(departure, _PENALTY), f"the rates differ from {used}")]
         return _violations(Ascent.of(schedule, total_steps), limit)
 
+    def score_of(candidate: Schedule) -> float:
+        """The loss, or a penalty that grows with the excess and so leads back to the limit."""
+        if excess := sum(excess for excess, _ in violations_of(candidate)):
+            return _PENALTY * (1 + excess)
+        loss = final_loss(candidate)
+        return _PENALTY if math.isnan(loss) else loss
+
     @functools.cache  # values are rounded, so many points give the same ones
     def candidate_with(values: tuple[object, ...]) -> _Candidate:
         try:
             changed = schedule.replace(**dict(zip(scales, values, strict=True)))
         except ValueError:  # the class does not allow this combination
-            return _Candidate(schedule, _PENALTY)
-        return _Candidate(changed, sum(excess for excess, _ in violations_of(changed)))
+            return _Candidate(schedule, _PENALTY * (1 + _PENALTY))
+        return _Candidate(changed, score_of(changed))
 
     def candidate_at(point: np.ndarray) -> _Candidate:
         coordinates = np.clip(point, 0, 1).tolist()
         pairs = zip(scales.values(), coordinates, strict=True)
         return candidate_with(tuple(scale(coordinate) for scale, coordinate in pairs))
 
-    def scores(candidates: Sequence[_Candidate]) -> np.ndarray:
-        """The losses. A penalty grows with the excess, which leads the search back to the limit."""
-        schedules, excesses = zip(*candidates, strict=True)
-        losses = np.nan_to_num(final_losses(stack(schedules)), nan=_PENALTY)
-        return np.where(excesses, _PENALTY * (1 + np.array(excesses)), losses)
+    def score_at(point: np.ndarray) -> float:
+        return candidate_at(point).score
 
     random = np.random.default_rng(0)
-    first_points = scipy.stats.qmc.Sobol(len(scales), rng=random).random(_POPULATION)
+    spread = scipy.stats.qmc.Sobol(len(scales), rng=random).random(_FIRST_POINTS)
+    first_points = sorted(spread * (1 + 2 * _OVERSHOOT) - _OVERSHOOT, key=score_at)
     result = scipy.optimize.differential_evolution(
-        lambda points: scores(list(map(candidate_at, points.T))),
+        score_at,
         [(-_OVERSHOOT, 1 + _OVERSHOOT)] * len(scales),
         strategy="randtobest1bin",
-        init=first_points * (1 + 2 * _OVERSHOOT) - _OVERSHOOT,
+        init=np.array(first_points[: _POPULATION_PER_FIELD * len(scales)]),
         maxiter=100,
         tol=1e-6,
         rng=random,
         polish=False,
         updating="deferred",
-        vectorized=True,
     )
     best = candidate_at(result.x).schedule
-    if not violations_of(schedule):
-        # The given schedule stays unless the search beat it. It is scored as a whole population,
-        # because a batch of another size would need another compile.
-        given_loss = scores([_Candidate(schedule, 0)] * _POPULATION)[0]
-        return best if result.fun < given_loss else schedule
+    if not violations_of(schedule):  # the given schedule stays unless the search beat it
+        return best if result.fun < score_of(schedule) else schedule
     if reasons := [reason for _, reason in violations_of(best)]:
         advice = (
             "Give the run's own schedule, or a Cooldown of it, or use design."

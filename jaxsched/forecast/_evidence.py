@@ -190,12 +190,9 @@ class Evidence:
         """
         return float(max(0.0025 * loss, 0.03 * (loss - law.L0)) + self.margins.misfit * loss)
 
-    def reasons_for_doubt(self, prediction: Prediction, steps: np.ndarray) -> Iterator[str]:
-        """A sentence for each reason not to rely on a forecast."""
-        if not steps.size:
-            return
-        last, highest, longest = steps.max(), self.highest_peak, self.longest_run
-        peaks = np.asarray(prediction.peak).reshape(-1, steps.size).max(axis=1)  # by schedule
+    def reasons_for_doubt(self, peaks: np.ndarray, last: float) -> Iterator[str]:
+        """A sentence for each reason to doubt forecasts up to step `last`, with a peak for each."""
+        highest, longest = self.highest_peak, self.longest_run
         if self.diverged_peak and peaks.max() >= self.unsafe_peak:
             yield (
                 f"the peak {wording.rate(peaks.max())} may diverge, as a run with the peak"
@@ -215,10 +212,9 @@ class Evidence:
                 f"the peak {wording.rate(peaks.min())} is far below the lowest that was fitted,"
                 f" {wording.rate(self.lowest_peak)}."
             )
-        if np.any(np.asarray(prediction.error) > 1e-3 * np.asarray(prediction.loss)):
-            yield "the schedule changes too often for the law's sum to follow it closely."
 
 
+@jax.jit  # one compile for each shape, and not one for each operation
 def _log_distance(value: jax.Array, low: float, high: float) -> jax.Array:
     """The logarithm of the factor by which `value` is outside a range. It is 0 inside the range."""
     value = jnp.maximum(value, low * 1e-9)  # keeps it finite at 0

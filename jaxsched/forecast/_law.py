@@ -1,7 +1,7 @@
 """`Law`: a fitted law, which forecasts losses, chooses schedules, and is drawn and saved."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -151,10 +151,13 @@ class Law:
             warnings.warn(f"optimize: {message}.", stacklevel=2)
             limit = limit._replace(warmup_steps=given.warmup_steps)
 
-        def final_losses(batch: Schedule) -> np.ndarray:
-            return np.asarray(self._predictions(batch, to_float(float(length))).loss, np.float64)
+        last_step = to_float(_as_steps(length, "optimize"))
 
-        best = tune_fields(final_losses, schedule, fields, length, limit, running)
+        def final_loss(candidate: Schedule) -> float:
+            # One at a time: stacking a batch takes longer, and would need a compile of its own.
+            return float(self._predictions(candidate, last_step).loss)
+
+        best = tune_fields(final_loss, schedule, fields, length, limit, running)
         if total_steps is None and _own_length(best) != length:
             raise ValueError(
                 f"optimize: tuning {', '.join(fields)} moves the end of the schedule: give"
@@ -188,7 +191,9 @@ class Law:
                 raise ValueError(f"design: {running.name} is past its warmup: omit warmup_steps.")
         warmup = self._warmup_of_design(warmup_steps, length)
         best = design_schedule(self._parameters, self._evidence, length, warmup)
-        self._forecast("design", best, length)  # for its warnings
+        # A design is smooth and warms up safely, so its warnings need no forecast, and no compile.
+        peaks = np.array([Ascent.of(best, length).peak])
+        _warn_of_doubt("design", self._evidence.reasons_for_doubt(peaks, length), stacklevel=3)
         return best
 
     def plot(
@@ -207,18 +212,11 @@ class Law:
             ax: the matplotlib axes to draw in; by default new ones.
         """
         total_steps = as_total_steps(total_steps, "plot")
-        forecasts, first = [], self._evidence.earliest_step
-        if running := self._evidence.running:
-            first, end = running.step, total_steps or 2 * running.step
-            running.require_room(end, "plot")
-            forecasts.append(self._cooldowns_of(running, end))
-        for name, schedule in labelled_schedules(schedules):
-            length = total_steps or Extent.of(schedule).shown_steps
-            steps = np.linspace(min(first, length), length, 256).round()
-            losses, band = self.predict(schedule, steps), self.interval(schedule, steps)
-            forecasts.append(ForecastCurve(name, steps, losses, *band))
-        # All forecasts are made first, so that an error leaves no half-drawn figure.
-        return draw(self._evidence.curves, forecasts, ax)
+        runs = [
+            (name, schedule, total_steps or Extent.of(schedule).shown_steps)
+            for name, schedule in labelled_schedules(schedules)
+        ]
+        return plot_runs(self, runs, total_steps, ax)
 
     def save(self, path: PathLike) -> None:
         """Write the law as JSON, for `forecast.load`. A failure leaves the old file whole.
@@ -262,15 +260,21 @@ class Law:
                 raise ValueError(
                     f"{caller}: the schedule has rates that are negative or not finite."
                 )
-            reasons = list(self._evidence.reasons_for_doubt(prediction, np.asarray(counts)))
+            reasons: list[str] = []
+            if counts.size:
+                peaks = np.asarray(prediction.peak).reshape(-1, counts.size).max(axis=1)
+                reasons += self._evidence.reasons_for_doubt(peaks, float(counts.max()))
+            if np.any(np.asarray(prediction.error) > 1e-3 * np.asarray(prediction.loss)):
+                reasons.append(
+                    "the schedule changes too often for the law's sum to follow it closely."
+                )
             warmup = self._evidence.diverged_warmup
             if warmup and np.any(self._is_too_fast(schedule, to_float(counts))):
                 reasons.append(
                     f"the warmup may be too fast: a run that reached {wording.rate(warmup.peak)}"
                     f" by step {warmup.steps:,} diverged."
                 )
-            if message := " Also, ".join(reasons):
-                warnings.warn(f"{caller}: {message} Do not rely on the forecast.", stacklevel=3)
+            _warn_of_doubt(caller, reasons, stacklevel=4)
         return prediction, fresh_views(schedule), to_float(counts)
 
     def _cooldowns_of(self, running: RunSoFar, total_steps: int) -> ForecastCurve:
@@ -312,6 +316,26 @@ def load(path: PathLike) -> Law:
     return Law(*read_law(as_path(path)))
 
 
+def plot_runs(
+    law: Law,
+    runs: Sequence[tuple[str, Schedule, int]],
+    total_steps: int | None,
+    ax: "Axes | None" = None,
+) -> "Axes":
+    """`Law.plot` for schedules that each come with a name, and the step up to which to draw it."""
+    forecasts, first = [], law._evidence.earliest_step
+    if running := law._evidence.running:
+        first, end = running.step, total_steps or 2 * running.step
+        running.require_room(end, "plot")
+        forecasts.append(law._cooldowns_of(running, end))
+    for name, schedule, length in runs:
+        steps = np.linspace(min(first, length), length, 256).round()
+        losses, band = law.predict(schedule, steps), law.interval(schedule, steps)
+        forecasts.append(ForecastCurve(name, steps, losses, *band))
+    # All forecasts are made first, so that an error leaves no half-drawn figure.
+    return draw(law._evidence.curves, forecasts, ax)
+
+
 def risks(law: Law, schedule: Schedule, total_steps: int) -> list[str]:
     """The ways in which a schedule is more likely to diverge than the fitted runs, in words.
 
@@ -334,6 +358,11 @@ def resolution(law: Law, loss: float) -> float:
 def run_in_progress(law: Law) -> RunSoFar | None:
     """The run in progress that the law was adapted to, if there is one."""
     return law._evidence.running
+
+
+def _warn_of_doubt(caller: str, reasons: Iterable[str], stacklevel: int) -> None:
+    if message := " Also, ".join(reasons):
+        warnings.warn(f"{caller}: {message} Do not rely on the forecast.", stacklevel=stacklevel)
 
 
 def _own_length(schedule: Schedule) -> int | None:

@@ -16,6 +16,7 @@ from tests.forecast.world import PEAK, WARMUP, as_log, law, rates_of, true_losse
 NOW, TOTAL = 4000, 5000
 STEPS = np.arange(100, NOW + 1, 100)
 PLATEAU = js.WarmupConstant(peak_value=PEAK, warmup_steps=WARMUP)
+NOT_YET_DECAYING = wsd(total_steps=2 * TOTAL)  # the plateau, in a class that is compiled anyway
 
 
 def larger(schedule, steps):
@@ -52,7 +53,9 @@ def test_a_lower_peak_is_lower_only_in_the_same_model(level):
 
 def test_a_curve_that_falls_more_steeply_gains_less():
     def gain(fitted):
-        return fitted.predict(PLATEAU, TOTAL) - fitted.predict(wsd(total_steps=TOTAL), TOTAL)
+        return fitted.predict(NOT_YET_DECAYING, TOTAL) - fitted.predict(
+            wsd(total_steps=TOTAL), TOTAL
+        )
 
     losses = larger(PLATEAU, STEPS)
     steeper = law().adapt((PLATEAU, STEPS, losses[-1] + 3 * (losses - losses[-1])))
@@ -90,9 +93,9 @@ def test_the_rates_of_a_log_count_beyond_its_last_loss():
 
 
 def test_the_picture_shows_what_a_cooldown_from_each_step_reaches():
-    axes = adapted("log").plot(total_steps=8800)
+    axes = adapted().plot(total_steps=8800)
     labels = [text.get_text() for text in axes.get_legend().get_texts()]
-    assert labels == ["big.csv", "after a 10% cooldown from this step"]
+    assert labels == ["the run", "after a 10% cooldown from this step"]
     assert len(axes.collections) == 1
     for start, loss in axes.lines[-1].get_xydata()[[0, -1]]:
         assert start in (NOW, 8000)
@@ -103,7 +106,7 @@ def test_the_picture_shows_what_a_cooldown_from_each_step_reaches():
 
 
 def test_the_picture_has_a_dot_where_only_a_cooldown_from_now_is_left():
-    axes = adapted("log").plot(total_steps=NOW + 100)
+    axes = adapted().plot(total_steps=NOW + 100)
     assert axes.lines[-1].get_marker() == "o"
     assert set(axes.lines[-1].get_xdata()) == {NOW}
     plt.close(axes.figure)
@@ -143,7 +146,7 @@ def test_a_run_that_never_learnt_gets_a_warning():
 def test_a_run_whose_loss_has_risen_gets_a_warning_and_a_wide_band():
     with pytest.warns(UserWarning, match="the run has lately risen by"):
         fitted = law().adapt((PLATEAU, STEPS, larger(PLATEAU, STEPS) + 0.1 * (STEPS > 3600)))
-    low, high = fitted.interval(PLATEAU, TOTAL)
+    low, high = fitted.interval(NOT_YET_DECAYING, TOTAL)
     assert high - low > 0.2
 
 

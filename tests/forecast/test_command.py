@@ -95,8 +95,8 @@ def test_a_candidate_is_ranked_where_it_stops():
         "8,000",
         "(cut off: it would end at step 9,000)",
     )
-    drawn = forecast_report.picture(law(), {"short": short}, 8000).lines[-1].get_ydata()
-    assert drawn[-1] == pytest.approx(true_losses(short, LENGTH), abs=0.003)
+    drawn = forecast_report.picture(law(), {"short": short}, 8000).lines[-1].get_xydata()
+    assert drawn[-1] == pytest.approx([LENGTH, float(true_losses(short, LENGTH))], abs=0.003)
 
 
 def test_the_end_of_a_candidate_need_not_be_a_field():
@@ -157,16 +157,23 @@ def test_the_recommended_call_gives_the_rates_of_the_saved_schedule(total, later
     np.testing.assert_allclose(rates_of(followed, total + 1), rates_of(saved, total + 1), 1e-6)
 
 
-def test_an_ending_of_another_shape_is_listed_from_now_on():
-    truth = TRUTH | SHARP_DECAYS_PAY
-    law_with(**SHARP_DECAYS_PAY).save("law.json")
-    write_log("big.csv", PLATEAU, STEPS, true_losses(PLATEAU, STEPS, truth))
-    output = output_of(f"{RUNNING} --total-steps 20000 --save best.json")
+def test_an_ending_of_another_shape_is_listed_from_now_on(capsys):
+    losses = true_losses(PLATEAU, STEPS, TRUTH | SHARP_DECAYS_PAY)
+    adapted = law_with(**SHARP_DECAYS_PAY).adapt((PLATEAU, STEPS, losses))
+    best = adapted.design(total_steps=20_000)
+    forecast_report.print_recommendation(adapted, best, 20_000)
+    output = capsys.readouterr().out
     steps, rates = np.array(re.findall(r"^ +(\d+)  (\S+)$", output.replace(",", ""), re.M), float).T
     assert (steps[0], steps[-1]) == (LENGTH, 20_000)
     listed = np.interp(np.arange(LENGTH, 20_000), steps, rates)
-    saved = rates_of(js.load("best.json"), 20_000)
-    np.testing.assert_allclose(saved, [*rates_of(PLATEAU, LENGTH), *listed], atol=1e-6 * PEAK)
+    expected = [*rates_of(PLATEAU, LENGTH), *listed]
+    np.testing.assert_allclose(rates_of(best, 20_000), expected, atol=1e-6 * PEAK)
+
+    state = js.set_progress(js.scheduled(optax.sgd, PLATEAU).init(0.0), steps=LENGTH)
+    js.save(best, "best.json")
+    program = {"js": js, "opt_state": state, "FILE": "best.json"}
+    exec(re.search("opt_state = .*", output)[0], program)
+    assert js.in_force(program["opt_state"]) == {"learning_rate": best}
 
 
 def test_the_folder_of_a_study_beside_a_log_with_another_name_for_the_loss():
