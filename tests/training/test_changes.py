@@ -53,7 +53,8 @@ def test_policies(saved, change, line):
     state = restored(js.set_progress(sgd(saved).init(PARAMS), steps=2), optimizer)
 
     def assert_continues_with(schedule, state):
-        np.testing.assert_allclose(run(optimizer, 3, state)[0], schedule([2, 3, 4]), rtol=1e-6)
+        expected = [schedule(step) for step in (2.0, 3.0, 4.0)]  # this call is compiled already
+        np.testing.assert_allclose(run(optimizer, 3, state)[0], expected, rtol=1e-6)
 
     with pytest.raises(ValueError, match=line):
         js.resume(state, given)

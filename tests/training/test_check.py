@@ -49,8 +49,15 @@ def test_a_run_that_was_extended(way):
     if way == "override":
         run.state = js.resume(run.state, LONGER, policy="override")
     run.train(30)
-    assert kinds(js.check(LONGER, log=run.log())) == ["log"]
     assert js.check(run.state, log=run.log(0)) == js.check(run.state, log=run.log(1)) == []
+
+
+def test_only_the_state_explains_an_extended_run_and_it_still_finds_wrong_rates():
+    run = LoggedRun(COSINE)
+    run.train(60)
+    run.state = js.reschedule(run.state, LONGER)
+    run.train(30)
+    assert kinds(js.check(LONGER, log=run.log())) == ["log"]
     (finding,) = js.check(run.state, log=run.log(factor=2))
     assert (finding.steps, "scaled by 2" in finding.message) == ((61, 90), True)
     assert js.check(run.state, log=run.log(factor=2), accept="log") == []

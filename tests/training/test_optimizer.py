@@ -84,11 +84,19 @@ def test_x64_leaves_float32_parameters_alone(x64):
 
 
 @pytest.mark.usefixtures("strict")
-@pytest.mark.parametrize("schedule", ORDINARY.values(), ids=lambda s: type(s).__name__)
-def test_every_class_can_be_held_in_the_state(schedule):
-    state = js.reschedule(js.resume(sgd(schedule).init(PARAMS), schedule), schedule)
-    expected = [schedule(float(step)) for step in range(30)]  # this call is compiled already
-    np.testing.assert_allclose(run(sgd(schedule), 30, state)[0], expected, rtol=1e-6)
+@pytest.mark.parametrize("part", range(4))
+def test_every_class_can_be_held_in_the_state(part):
+    """One optimizer holds a quarter of the classes, because each optimizer costs a compile."""
+    rate, *others = list(ORDINARY.values())[part::4]
+    arguments = {type(schedule).__name__: schedule for schedule in others}
+    optimizer = js.scheduled(lambda rate, **_: optax.sgd(rate), rate, **arguments)
+    state = js.resume(optimizer.init(PARAMS), rate, **arguments)
+    state = js.reschedule(state, rate, **arguments)
+    for step in range(30):
+        (applied,), state = run(optimizer, 1, state)
+        values = js.hyperparameters(state) | {"learning_rate": applied}
+        for name, schedule in (arguments | {"learning_rate": rate}).items():
+            np.testing.assert_allclose(values[name], schedule(float(step)), rtol=1e-6, err_msg=name)
 
 
 @pytest.mark.usefixtures("strict", "x64")
