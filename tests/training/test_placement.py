@@ -66,6 +66,14 @@ def test_a_state_on_explicit_axes_can_be_the_carry_of_a_loop(placement):
         assert js.remaining(js.cool_down(state, steps=7)) == 7
 
 
+def test_a_state_in_host_memory_stays_there_within_a_trace():
+    def step(state):
+        after = sgd(STABLE).update(1.0, js.consume(state, 1))[1]
+        assert jax.typeof(after.counters).memory_space == jax.memory.Space.Host
+
+    jax.jit(step).trace(placed(sgd(STABLE).init(0.0), "host memory"))
+
+
 def test_a_wider_table_is_sharded_in_the_same_way():
     state = placed(sgd(STABLE).init(0.0), "explicit columns")
     wider = js.reschedule(state, js.Join([STABLE] * 9, boundaries=range(1, 9)))

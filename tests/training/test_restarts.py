@@ -85,6 +85,13 @@ def test_a_cooldown_from_a_rate_of_0_may_be_repeated_too():
     assert js.remaining(js.cool_down(run(sgd(SLOW), 3, state)[1], steps=4)) == 1
 
 
+@pytest.mark.parametrize("other", [{"steps": 5}, {"curve": "cosine"}, {"end_value": 0.1}])
+def test_a_call_that_differs_in_one_argument_starts_another_cooldown(other):
+    first = {"steps": 4, "end_value": "10%"}
+    state = run(sgd(STABLE), 2, js.cool_down(sgd(STABLE).init(PARAMS), **first))[1]
+    assert js.remaining(js.cool_down(state, **first | other)) == (first | other)["steps"]
+
+
 def test_what_ends_a_cooldown():
     cooling = run(sgd(STABLE), 1, js.cool_down(sgd(STABLE).init(PARAMS), steps=500))[1]
     planned = js.reschedule(cooling, js.Cooldown(STABLE, start_step=0, steps=500))
@@ -139,6 +146,13 @@ def test_an_optimizer_with_another_schedule_than_resume_got_is_reported(built_wi
     state = js.resume(restored_for(optimizer, run(sgd(SLOW), 1)[1]), SLOW, policy=policy)
     state = assert_warns(optimizer, state, "differs from the one given to resume", rate=3.6)
     assert js.resume(state, built_with).decode()["warnings"] == []
+
+
+def test_an_optimizer_that_schedules_more_than_resume_got_is_reported():
+    optimizer = js.scheduled(lambda rate, extra: optax.sgd(rate), SLOW, extra=js.Constant(1))
+    state = js.resume(run(sgd(SLOW), 1)[1], SLOW)  # as from a pickle, which keeps the old tree
+    with pytest.warns(UserWarning, match="the one given to resume"):
+        js.learning_rate(run(optimizer, 1, state)[1])
 
 
 def test_another_plain_function_is_reported():
@@ -221,6 +235,14 @@ def test_a_plain_function_may_close_over_tracers():
         return js.learning_rate(optimizer.update(1.0, state)[1])
 
     assert jax.jit(jax.vmap(rate))(np.float32([1, 2])).tolist() == pytest.approx([0.9, 1.8])
+
+
+def test_an_ema_ignores_a_cooldown_from_a_state_that_took_its_decay_for_a_rate():
+    """States of 0.1.0 do not tell the two apart."""
+    ema = js.scheduled(optax.ema, js.Constant(0.5))
+    state = js.set_progress(js.cool_down(sgd(js.Constant(0.5)).init(0.0), steps=2), steps=1)
+    _, state = ema.update(1.0, state._replace(inner_state=ema.init(0.0).inner_state))
+    assert js.learning_rate(state) == 0.5
 
 
 def averages(ema, values):

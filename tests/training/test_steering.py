@@ -108,6 +108,12 @@ def test_a_constant_second_rate_cools_in_proportion():
     assert rates == [0.125, 0.09375, 0.046875, 0]
 
 
+def test_a_second_rate_that_is_a_function_cools_from_where_it_stood():
+    optimizer = js.scheduled(two_rates, STABLE, adam_learning_rate=optax.linear_schedule(1, 0, 4))
+    state = js.cool_down(run(optimizer, 2)[1], steps=4)
+    assert run(optimizer, 3, state)[0] == [0.5, 0.375, 0.25]
+
+
 def test_changing_only_the_second_rate_is_a_warning():
     state = js.scheduled(two_rates, STABLE, adam_learning_rate=STABLE).init(PARAMS)
     with pytest.warns(UserWarning, match=": learning_rate stays as it is"):
