@@ -9,7 +9,8 @@ import jaxsched
 from jaxsched._cli import forecast_report as report
 from jaxsched._cli.commands import StepCount, prepare_to_draw, save_picture
 from jaxsched._cli.log_options import updates_per_step_option, where_option
-from jaxsched.forecast import _is_results_folder, _is_saved_law, _run_in_progress, fit, load
+from jaxsched._running import is_results_folder
+from jaxsched.forecast import _is_saved_law, _run_in_progress, fit, load
 
 
 @click.command()
@@ -122,7 +123,7 @@ def forecast(
 
 def _logs_among(sources: Sequence[str]) -> Sequence[str]:
     """The sources if they are logs, and none if the source is a study's folder or a saved law."""
-    others = [source for source in sources if _is_results_folder(source) or _is_saved_law(source)]
+    others = [source for source in sources if is_results_folder(source) or _is_saved_law(source)]
     if others and len(sources) > 1:
         raise click.UsageError(
             f"{others[0]} is not a log. A study's folder or a saved law must be the only source."

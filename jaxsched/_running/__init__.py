@@ -20,8 +20,8 @@ A study also has:
 """
 
 from jaxsched._running.planning import plan
-from jaxsched._running.stored import load_results
+from jaxsched._running.stored import SavedRun, is_results_folder, load_results, read_study
 from jaxsched._running.studying import study
 from jaxsched._running.sweeping import sweep
 
-__all__ = ["load_results", "plan", "study", "sweep"]
+__all__ = ["SavedRun", "is_results_folder", "load_results", "plan", "read_study", "study", "sweep"]

@@ -8,12 +8,12 @@ from jaxsched._batches import InputKey, StudyResult, stack
 from jaxsched._config import from_config
 from jaxsched._core import Child, Children, PyTree, fields_of, registry
 from jaxsched._files import PathLike, path_text
-from jaxsched.forecast._stored import SavedRun, read_study
+from jaxsched._running import SavedRun, read_study
 
 
 def study_in(folder: PathLike) -> tuple[PyTree, StudyResult]:
     """All finished runs as one study, whichever calls or tasks trained them."""
-    runs = read_study(folder)
+    runs = read_study(folder, "fit")
     try:
         batch = _batch_of(runs)
     except (TypeError, ValueError) as error:

@@ -79,6 +79,14 @@ def test_settings_measurements_and_stopped_runs(tmp_path):
         forecast.fit(tmp_path)
 
 
+def test_runs_that_differ_in_an_array_get_a_warning(tmp_path):
+    runs = js.grid({"lr": WSD}, decay_steps=["20%", "60%"])
+    for scale in (1, 2):
+        study(runs | {"scales": np.full((2, 3), scale)}, tmp_path)
+    with pytest.warns(UserWarning, match="differ only in a setting that is an array"):
+        forecast.fit(tmp_path)
+
+
 def test_the_fields_of_a_damaged_file_do_not_count(tmp_path):
     study(js.stack([WSD.replace(peak_value=0.1)]), tmp_path)
     (file,) = tmp_path.glob("runs-*")

@@ -22,6 +22,7 @@ The modules, from the bottom up:
 - `folder`: claiming, checking, loading and saving
 - `states`: the saved states
 - `loading`: `load_results`
+- `study_runs`: a study's runs with all their fields, for a forecast
 
 Users' folders hold all of this, so a change to what is written needs a new format.
 """
@@ -37,6 +38,7 @@ from jaxsched._running.stored.states import (
     StateFiles,
     require_place_for_states,
 )
+from jaxsched._running.stored.study_runs import SavedRun, is_results_folder, read_study
 
 __all__ = [
     "Call",
@@ -44,10 +46,13 @@ __all__ = [
     "Folder",
     "History",
     "Results",
+    "SavedRun",
     "SavedState",
     "StateFiles",
+    "is_results_folder",
     "is_sampled_update",
     "load_results",
     "locate",
+    "read_study",
     "require_place_for_states",
 ]

@@ -16,6 +16,8 @@ from jaxsched._running.stored.identity import Identity
 from jaxsched._running.stored.older_formats import OlderFolder, is_older
 from jaxsched._running.stored.results import arrays_by_name
 
+_LEFT_OUT = "what it held is left out."
+
 
 def load_results(folder: PathLike) -> list[dict[str, Any]]:
     """A dict for each finished run in a folder: its fields that vary, and its results.
@@ -39,26 +41,29 @@ def load_results(folder: PathLike) -> list[dict[str, Any]]:
     [{'value': 1.0, 'result': 1.0}, {'value': 2.0, 'result': 2.0}]
     """
     path = files.locate(folder, "load_results")
-    try:
-        manifest = files.read_json(path / files.MANIFEST, "load_results")
-    except (Damaged, FileNotFoundError, NotADirectoryError):
-        manifest = None  # each file of results describes itself
+    manifest = sound_manifest(path, "load_results")
     if is_older(path, manifest):
         older = OlderFolder(path, manifest, "load_results")
-        rows, damage = _older_rows(older), older.damage
-    elif (path / files.MANIFEST).exists() or files.listed(path, files.RESULTS):
-        runs, damage = _read_runs(path, manifest)
-        rows = _as_rows(_each_once(runs))
-    else:
+        rows = _older_rows(older)
+        for message in older.damage:
+            warnings.warn(f"{message}: {_LEFT_OUT}", stacklevel=2)
+        return rows
+    if not ((path / files.MANIFEST).exists() or files.listed(path, files.RESULTS)):
         raise FileNotFoundError(
             f"load_results: {path} has no {files.MANIFEST}: give the folder of a sweep or a study."
         )
-    for message in damage:
-        warnings.warn(f"{message}: what it held is left out.", stacklevel=2)
-    return rows
+    return _as_rows(finished_runs(path, manifest, "load_results"))
 
 
-class _Run(NamedTuple):
+def sound_manifest(path: AnyPath, caller: str) -> Json | None:
+    """None if it is missing or damaged. Each file of results also describes itself."""
+    try:
+        return files.read_json(path / files.MANIFEST, caller)
+    except (Damaged, FileNotFoundError, NotADirectoryError):
+        return None
+
+
+class FinishedRun(NamedTuple):
     key: str
     batch: str  # a digest of all the runs of its call
     started: float  # the time of that call
@@ -69,19 +74,19 @@ class _Run(NamedTuple):
     stop_cause: str
 
 
-def _read_runs(path: AnyPath, manifest: Json | None) -> tuple[list[_Run], list[str]]:
-    """The runs in all sound files, and a message for each damaged one."""
-    runs, damage = [], []
+def finished_runs(path: AnyPath, manifest: Json | None, caller: str) -> list[FinishedRun]:
+    """The runs in all sound files, each once. A damaged file gives a warning."""
+    runs = []
     identities = [manifest["identity"]] if manifest and "identity" in manifest else []
     for file in files.listed(path, files.RESULTS):
         try:
-            header, raw = files.read_archive(file, "load_results")
+            header, raw = files.read_archive(file, caller)
             arrays = arrays_by_name(header, raw)
         except Damaged as error:
-            damage.append(f"{file} is damaged ({error})")
+            warnings.warn(f"{file} is damaged ({error}): {_LEFT_OUT}", stacklevel=3)
             continue
         if header["identity"] not in identities:
-            _require_same_work(header["identity"], identities, file)
+            _require_same_work(header["identity"], identities, file, caller)
             identities.append(header["identity"])
 
         shown = [part for part in header["arrays"] if part["column"]]
@@ -94,20 +99,20 @@ def _read_runs(path: AnyPath, manifest: Json | None) -> tuple[list[_Run], list[s
             inputs = {tuple(name): _with_tuples(values[index]) for name, values in header["inputs"]}
             own = [(name, values[index]) for name, values in columns]
             call = header["batch"], header["started"]
-            runs.append(_Run(key, *call, row, inputs, varying, own, causes[index]))
-    return runs, damage
+            runs.append(FinishedRun(key, *call, row, inputs, varying, own, causes[index]))
+    return _each_once(runs)
 
 
-def _require_same_work(identity: Json, earlier: Iterable[Json], file: AnyPath) -> None:
+def _require_same_work(identity: Json, earlier: Iterable[Json], file: AnyPath, caller: str) -> None:
     for other in earlier:
         if differences := Identity(**identity).other_work(Identity(**other)):
             raise ValueError(
-                f"load_results: {file} was not written for the same work as the rest of the folder,"
+                f"{caller}: {file} was not written for the same work as the rest of the folder,"
                 f" which belongs to {' and '.join(differences)}. Move it out of the folder."
             )
 
 
-def _each_once(runs: list[_Run]) -> list[_Run]:
+def _each_once(runs: list[FinishedRun]) -> list[FinishedRun]:
     """In the order of their calls and rows, without those that an earlier call also trained."""
     started: dict[str, float] = {}  # a call that was killed and repeated counts as one
     for run in runs:
@@ -120,7 +125,7 @@ def _each_once(runs: list[_Run]) -> list[_Run]:
     return list(kept.values())
 
 
-def _as_rows(runs: list[_Run]) -> list[dict[str, Any]]:
+def _as_rows(runs: list[FinishedRun]) -> list[dict[str, Any]]:
     keys = dict.fromkeys(key for run in runs for key in run.inputs)
     varying = {key for keys_of_call in {run.varying for run in runs} for key in keys_of_call}
     shown = [key for key in keys if key in varying or len({x.inputs.get(key) for x in runs}) > 1]
