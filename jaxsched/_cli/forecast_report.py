@@ -57,7 +57,7 @@ def print_recommendation(law: Law, best: Schedule, total_steps: int) -> None:
         click.echo(
             f"Cool down now, at step {running.step:,}:\n"
             f"    opt_state = js.cool_down(opt_state, steps={int(best.steps)}{curve})\n"
-            "If the run has gone on since, shorten the cooldown by the steps that it has made."
+            "If the run has gone on since, take those steps off the cooldown's length."
         )
     elif running and isinstance(best, Piecewise):
         click.echo(f"Follow straight lines between these rates:\n{'step':>12}  rate")
