@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 _COOLDOWNS_FROM_NOW = (0.05, 0.1, 0.2)  # their lengths, as fractions of the steps so far
 _LATER_STARTS = 4
+_RESCHEDULE = "    opt_state = js.reschedule(opt_state, js.load(FILE))"
 _HEADER = f"{'final loss':>10}  {'nine times in ten':^20}"
 
 
@@ -53,24 +54,32 @@ def print_recommendation(law: Law, best: Schedule, total_steps: int) -> None:
     click.echo(f"Recommended for {total_steps:,} steps:")
     running = _run_in_progress(law)
     if running and isinstance(best, Cooldown):
-        curve = "" if best.curve == "linear" else f', curve="{best.curve}"'
-        click.echo(
-            f"Cool down now, at step {running.step:,}:\n"
-            f"    opt_state = js.cool_down(opt_state, steps={int(best.steps)}{curve})\n"
-            "If the run has gone on since, take those steps off the cooldown's length."
-        )
+        _print_how_to_cool_down(best, running.step, total_steps)
     elif running and isinstance(best, Piecewise):
         click.echo(f"Follow straight lines between these rates:\n{'step':>12}  rate")
         for step, rate in zip(best.boundaries, best.values, strict=True):
             if step >= running.step:
                 click.echo(f"{int(step):>12,}  {rate:.4g}")
-        click.echo(
-            "Write that schedule with --save FILE, and put it in force:\n"
-            "    opt_state = js.reschedule(opt_state, js.load(FILE))"
-        )
+        click.echo(f"Write that schedule with --save FILE, and put it in force:\n{_RESCHEDULE}")
     else:
         click.echo(repr(best))
     click.echo()
+
+
+def _print_how_to_cool_down(best: Cooldown, now: int, total_steps: int) -> None:
+    # The length comes from the run's own clock. The run may have gone on since its log was read,
+    # and a log does not show whether its last step had been made or was about to be.
+    curve = "" if best.curve == "linear" else f', curve="{best.curve}"'
+    steps = f"{total_steps} - js.progress(opt_state).steps"
+    call = f"    opt_state = js.cool_down(opt_state, steps={steps}{curve})"
+    if (start := int(best.start_step)) == now:
+        click.echo(f"Cool down now, at step {start:,}:\n{call}")
+    else:
+        click.echo(
+            f"Hold the present rate, and cool down at step {start:,}:\n{call}\n"
+            "If the run's schedule changes the rate before then, use --save FILE, and instead do"
+            f" this now:\n{_RESCHEDULE}"
+        )
 
 
 def print_ranking(law: Law, schedules: Mapping[str, Schedule], total_steps: int) -> None:
@@ -113,8 +122,12 @@ def _forecast_of(law: Law, name: str, schedule: Schedule, step: int) -> _Forecas
 
 
 def _last_step(schedule: Schedule, total_steps: int) -> int:
-    """A run stops when its schedule ends, or when it has used up its steps."""
-    return math.ceil(min(float(length_of(schedule).updates), total_steps))
+    """A run stops when its schedule ends, or when it has used up its steps.
+
+    A schedule that ends on the last update, as MaxText's do, lasts for the whole run.
+    """
+    length = float(length_of(schedule).updates)
+    return math.ceil(length) if length < total_steps - 1 else total_steps
 
 
 def _notes_on(law: Law, schedule: Schedule, total_steps: int) -> list[str]:

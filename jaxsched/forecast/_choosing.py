@@ -42,6 +42,7 @@ _PENALTY = 1e9  # worse than any loss
 
 _DECAY_KNOTS = np.array([0, 0.02, 0.06, 0.15, 0.3, 0.5, 0.75, 1])  # as fractions of the decay
 _DESIGN_CELLS = 1024
+_SHORTER_COOLDOWNS = np.geomspace(0.9, 0.02, 24)  # as fractions of the steps that a run has left
 
 
 class _Candidate(NamedTuple):
@@ -213,9 +214,8 @@ def design_schedule(
 
     plain: list[Schedule] = []
     if running := evidence.running:
-        past, now = running.schedule, running.step
-        curves: tuple[Literal["linear", "cosine"], ...] = ("linear", "cosine")
-        plain += [Cooldown(past, start_step=now, steps=total_steps - now, curve=x) for x in curves]
+        past = running.schedule
+        plain += _plain_cooldowns(running, total_steps)
         start = _Start([0, *past.boundaries], [float(past.init_value), *past.values], 1)
     else:
         highest = evidence.steepest_ascent.peak
@@ -230,6 +230,18 @@ def design_schedule(
     best_plain, free = min(plain, key=loss_of), _free_form(loss_of_line, start, total_steps)
     gain = loss_of(best_plain) - loss_of(free)
     return free if gain > evidence.resolution(law, loss_of(free)) else best_plain
+
+
+def _plain_cooldowns(running: RunSoFar, total_steps: int) -> list[Cooldown]:
+    """Linear and cosine cooldowns that end with the run. They start now, or after a plateau."""
+    left = total_steps - running.step
+    shorter = [round(float(f"{steps:.2g}")) for steps in left * _SHORTER_COOLDOWNS]
+    curves: tuple[Literal["linear", "cosine"], ...] = ("linear", "cosine")
+    return [
+        Cooldown(running.schedule, start_step=total_steps - steps, steps=steps, curve=curve)
+        for steps in dict.fromkeys([left, *filter(None, shorter)])
+        for curve in curves
+    ]
 
 
 def _free_form(

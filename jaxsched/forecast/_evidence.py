@@ -204,7 +204,8 @@ class Evidence:
                 f" {wording.rate(highest)}, and the law cannot see divergence."
             )
         if last > _FAR_LENGTH_FACTOR * longest:
-            yield f"step {last:,.0f} is far beyond the longest fitted run, of {longest:,.0f} steps."
+            known = "the run so far" if self.running else "the longest fitted run"
+            yield f"step {last:,.0f} is far beyond {known}, of {longest:,.0f} steps."
         if last < self.earliest_step / 2:
             yield f"step {last:,.0f} is far before the first fitted one, {self.earliest_step:,.0f}."
         elif peaks.min() < self.lowest_peak / _FAR_PEAK_FACTOR:  # earlier, it may be warming up

@@ -175,7 +175,7 @@ class Law:
 
         The law cannot predict divergence. So the peak stays at or below the highest one that
         trained, and the warmup is at least as long as that run's. After `adapt`, the result begins
-        with the rates that the run has already used.
+        with the rates that the run has already used, and a plain decay may start now or later.
 
         Args:
             total_steps: the length of the run.

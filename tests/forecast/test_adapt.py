@@ -72,6 +72,14 @@ def test_advice_keeps_the_rates_so_far(form):
         assert best(TOTAL) < PEAK / 10
 
 
+@pytest.mark.parametrize("total", [NOW + 1, 6000, 16_000])
+def test_no_plain_cooldown_beats_the_design(total):
+    fitted, lengths = adapted(), np.linspace(1, total - NOW, 20).round()
+    rivals = js.stack(js.Cooldown(PLATEAU, start_step=total - x, steps=x) for x in lengths)
+    designed = fitted.predict(fitted.design(total_steps=total), total)
+    assert designed < fitted.predict(rivals, total).min() + 1e-4
+
+
 def test_a_run_that_is_decaying_goes_on_from_its_rate(tmp_path):
     cosine = js.WarmupCosine(peak_value=PEAK, warmup_steps=WARMUP, total_steps=8000)
     law().adapt((cosine, STEPS, larger(cosine, STEPS))).save(tmp_path / "law.json")

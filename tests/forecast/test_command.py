@@ -14,7 +14,6 @@ from tests.forecast import test_folders
 from tests.forecast.world import (
     LENGTH,
     PEAK,
-    SHARP_DECAYS_PAY,
     STEPS,
     TRUTH,
     law,
@@ -102,7 +101,9 @@ def test_a_candidate_is_ranked_where_it_stops():
 def test_the_end_of_a_candidate_need_not_be_a_field():
     flat, decay = js.Constant(PEAK), js.WarmupLinear(peak_value=PEAK, total_steps=1000)
     joined = js.Join([flat, decay], boundaries=[2000])
-    assert [forecast_report._last_step(x, 4000) for x in (joined, flat)] == [3000, 4000]
+    maxtext = js.convert("maxtext", {"learning_rate": PEAK, "steps": 4000})
+    ends = [forecast_report._last_step(x, 4000) for x in (joined, flat, maxtext)]
+    assert ends == [3000, 4000, 4000]
 
 
 @pytest.mark.filterwarnings("default::UserWarning")
@@ -139,16 +140,17 @@ def test_a_law_that_was_saved_after_adapt_brings_its_run():
     assert cooldowns_in(output_of("forecast adapted.json")) == cooldowns_in(output_of(RUNNING))
 
 
-@pytest.mark.parametrize(("total", "later"), [(4300, 0), (5000, 4)])
+@pytest.mark.parametrize(("total", "later"), [(4300, 0), (5000, 4), (16_000, 4)])
 def test_the_recommended_call_gives_the_rates_of_the_saved_schedule(total, later):
-    js.save(wsd(total_steps=total, decay_steps=3000), "late.json")
+    js.save(wsd(total_steps=total, decay_steps=total - 1000), "late.json")
     output = output_of(f"{RUNNING} --total-steps {total} --candidate late.json --save best.json")
     assert "too late: the run has used other rates" in ranking_in(output)["late.json"][2]
     ends = [start + steps for start, steps in cooldowns_in(output)[3:]]
     assert (len(ends), max(ends, default=total)) == (later, total)
     assert "Piecewise" not in output
 
-    start, call = re.search(r"Cool down now, at step (\S+):\n +(.*)", output).groups()
+    start, call = re.search(r"ool down (?:now, )?at step (\S+):\n +(.*)", output).groups()
+    assert (start == "4,000") == (total < 16_000)
     state = js.scheduled(optax.sgd, PLATEAU).init(0.0)
     program = {"js": js, "opt_state": js.set_progress(state, steps=int(start.replace(",", "")))}
     exec(call, program)
@@ -158,8 +160,9 @@ def test_the_recommended_call_gives_the_rates_of_the_saved_schedule(total, later
 
 
 def test_an_ending_of_another_shape_is_listed_from_now_on(capsys):
-    losses = true_losses(PLATEAU, STEPS, TRUTH | SHARP_DECAYS_PAY)
-    adapted = law_with(**SHARP_DECAYS_PAY).adapt((PLATEAU, STEPS, losses))
+    rate_too_high = {"A": 1.0, "B": 1.0, "h": 0.1}  # so it pays to drop at once, and decay later
+    losses = true_losses(PLATEAU, STEPS, TRUTH | rate_too_high)
+    adapted = law_with(**rate_too_high).adapt((PLATEAU, STEPS, losses))
     best = adapted.design(total_steps=20_000)
     forecast_report.print_recommendation(adapted, best, 20_000)
     output = capsys.readouterr().out
