@@ -53,7 +53,9 @@ class Shareable(Wrapper):
     def accept(self, given: FieldValue) -> FieldValue:
         share = read_share(given)
         if isinstance(share, str):
-            reason = f"is no number or percentage of {self.base}: write it like 5, or like '5%'."
+            reason = (
+                f"is not a number or a percentage of {self.base}: write it like 5, or like '5%'."
+            )
             raise BadValue(given, reason, error=TypeError)
         if not isinstance(share, Share):
             return self._suggesting_shares(self.inner.accept, given)
