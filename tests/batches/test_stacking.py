@@ -20,6 +20,7 @@ def assert_holds(batch, schedules):
 
 
 @pytest.mark.parametrize("cls", ORDINARY, ids=lambda cls: cls.__name__)
+@pytest.mark.slow
 def test_stack_of_one_class(cls):
     schedules = [case for case in CASES if type(case) is cls]
     assert_holds(js.stack(schedules), schedules)

@@ -28,6 +28,7 @@ def test_shrinking_restarts():
 
 
 @pytest.mark.parametrize(("period", "growth"), [(41, 1), (10**8 + 1, 1), (3, 2), (41, 3), (7, 10)])
+@pytest.mark.slow
 def test_restarts_fall_on_the_exact_step_of_long_runs(period, growth):
     starts = [s for k in range(1, 40) if (s := sum(period * growth**i for i in range(k))) < 2**31]
     schedule = js.CosineRestarts(peak_value=1, period_steps=period, period_growth=growth)

@@ -63,6 +63,7 @@ def with_empty_phases(schedule):
     return [*copies, cumulative]
 
 
+@pytest.mark.slow
 class Variants(chex.TestCase):
     @chex.all_variants(with_pmap=False)
     def test_every_case_matches_the_reference(self):
@@ -123,6 +124,7 @@ def test_empty_phases_are_skipped_and_gradients_are_finite(cls):
 @pytest.mark.parametrize(
     "schedule", [*ORDINARY.values(), EVEN_RESTARTS], ids=lambda s: type(s).__name__
 )
+@pytest.mark.slow
 def test_gradients_match_differences_of_the_reference(schedule, x64):
     steps = np.arange(0.37, 100, 3)  # between the kinks
     fields = {k: float(v) for k, v in numeric_fields(schedule).items() if np.ndim(v) == 0 and v}
@@ -162,16 +164,9 @@ def test_one_trace_for_different_values(cls):
 
 
 @every_class
-@pytest.mark.parametrize(
-    "dtypes",
-    [
-        pytest.param("uint8 bfloat16", id="narrowest"),
-        pytest.param(
-            "int8 int16 uint16 int32 uint32 float16 float32", id="others", marks=pytest.mark.program
-        ),
-    ],
-)
-def test_traced_step_types(cls, dtypes):
+@pytest.mark.slow
+def test_traced_step_types(cls):
+    dtypes = "int8 uint8 int16 uint16 int32 uint32 float16 bfloat16 float32"
     all_types = jax.jit(lambda s, steps: [s(steps.astype(dtype)) for dtype in dtypes.split()])
     for result in all_types(ORDINARY[cls], GRID):
         assert_matches_on_the_grid(result, ORDINARY[cls])
@@ -190,6 +185,7 @@ def test_step_types_and_shapes_on_the_host(cls):
 
 @every_class
 @pytest.mark.parametrize("platform", ["cuda", "tpu"])
+@pytest.mark.slow
 def test_lowers_for_accelerators(cls, platform):
     export = jax.export.export(jax.jit(lambda s, steps: s(steps)), platforms=[platform])
     exported = export(ORDINARY[cls], STEPS)
@@ -208,6 +204,7 @@ def test_a_batch_outside_vmap_is_an_error(cls):
 
 
 @every_class
+@pytest.mark.slow
 def test_steps_sharded_over_explicit_axes(cls):
     split = jax.NamedSharding(jax.make_mesh((2,), ("x",)), jax.P("x"))
     schedule, steps = ORDINARY[cls], jax.device_put(STEPS, split)
@@ -219,6 +216,7 @@ def test_steps_sharded_over_explicit_axes(cls):
 
 
 @every_class
+@pytest.mark.slow
 def test_vmap_with_jit_disabled(cls):
     with jax.disable_jit():
         assert_matches(jax.vmap(ORDINARY[cls])(STEPS), ORDINARY[cls])

@@ -54,6 +54,7 @@ def test_same_arguments_and_defaults(name):
 
 
 @pytest.mark.parametrize("name", SAVEABLE)
+@pytest.mark.slow
 def test_saved_form_has_the_same_values(name):
     """Through the catalogue's float64 formulas, which cost no compile, so many settings fit."""
     for settings in drawn(name, 30):
@@ -72,6 +73,7 @@ def test_same_values_in_float32(name):
 
 
 @every_constructor
+@pytest.mark.slow
 def test_same_values_and_finite_gradients_with_every_number_traced(name, x64):
     compiled = {}
     for settings in drawn(name, 30):

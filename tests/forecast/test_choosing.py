@@ -32,6 +32,7 @@ def best_of_a_grid(truth=TRUTH):
     return min(true_losses(schedule, LONG, truth) for schedule in js.unstack(batch))
 
 
+@pytest.mark.slow
 def test_optimize_beats_a_grid_within_what_was_seen():
     bold = wsd(peak_value=5 * PEAK, warmup_steps=10, init_value="1%")
     fields = "peak_value", "warmup_steps", "decay_steps", "curve"

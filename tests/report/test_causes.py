@@ -96,6 +96,7 @@ FIELDS = [
 
 
 @pytest.mark.parametrize(("schedule", "name", "value"), FIELDS, ids=[it[1] for it in FIELDS])
+@pytest.mark.slow
 def test_one_other_field(schedule, name, value):
     log = log_of(STEPS, schedule.replace(**{name: value})(STEPS))
     (finding,) = [it for it in js.check(schedule, log=log) if it.kind == "log"]
@@ -134,6 +135,7 @@ def test_a_few_rates_of_three_digits_do_not_lose_their_true_cause():
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.slow
 def test_random_runs(fault):
     verdicts = [verdict(seed, fault)[0] for seed in range(1000, 1002)]
     assert "false" not in verdicts

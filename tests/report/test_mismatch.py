@@ -154,7 +154,7 @@ def test_a_log_without_rates(tmp_path):
 
 
 @needs_shared
-@pytest.mark.program
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:convert")
 def test_public_runs():
     for run in json.loads((SHARED / "reference" / "logged_runs.json").read_text()):

@@ -98,6 +98,7 @@ def test_a_half_finished_study_goes_on(release, is_manifest_damaged, copy_of):
 
 
 @every_release
+@pytest.mark.slow
 def test_a_sweep_that_takes_and_returns_optimizer_states(release, copy_of):
     folder = copy_of(f"{release}/sweep-of-states")
     if release != "1":  # which laid the states out differently, so that they cannot be compared

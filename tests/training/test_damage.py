@@ -147,6 +147,7 @@ def test_a_step_that_was_compiled_in_float32_does_not_hinder_x64():
         assert js.learning_rate(state) == jnp.float64(0.999)
 
 
+@pytest.mark.slow
 def test_gradients_flow_through_the_state():
     optimizer = sgd(js.Constant(1))
 

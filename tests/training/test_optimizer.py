@@ -85,6 +85,7 @@ def test_x64_leaves_float32_parameters_alone(x64):
 
 @pytest.mark.usefixtures("strict")
 @pytest.mark.parametrize("part", range(4))
+@pytest.mark.slow
 def test_every_class_can_be_held_in_the_state(part):
     """One optimizer holds a quarter of the classes, because each optimizer costs a compile."""
     rate, *others = list(ORDINARY.values())[part::4]
@@ -103,6 +104,7 @@ def test_every_class_can_be_held_in_the_state(part):
 @pytest.mark.parametrize(
     "cls", [js.Piecewise, js.ByExamples, js.Repeat, js.OneCycle, js.CosineRestarts, js.Noam]
 )
+@pytest.mark.slow
 def test_steering_keeps_float64(cls):
     schedule = ORDINARY[cls]
     first, second = (reference.values(js.to_config(schedule), [step])[0] for step in (0, 17))

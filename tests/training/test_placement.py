@@ -50,7 +50,7 @@ def test_the_helpers_leave_every_array_where_it_was(placement):
 
 
 @pytest.mark.parametrize(
-    "placement", [pytest.param("explicit rows", marks=pytest.mark.program), "explicit columns"]
+    "placement", [pytest.param("explicit rows", marks=pytest.mark.slow), "explicit columns"]
 )
 def test_a_state_on_explicit_axes_can_be_the_carry_of_a_loop(placement):
     optimizer = optax.MultiSteps(sgd(js.Constant(1)), 2)

@@ -106,10 +106,10 @@ ACTIONS = ["reschedule", "cool", "cool", "repeat", "move", "restart", "restart",
     [
         (0, "steps", "default"),
         (4, "tokens", "explicit rows"),
-        pytest.param(1, "steps", "explicit columns", marks=pytest.mark.program),
-        pytest.param(2, "steps", "auto rows", marks=pytest.mark.program),
-        pytest.param(3, "tokens", "default", marks=pytest.mark.program),
-        pytest.param(5, "tokens", "host memory", marks=pytest.mark.program),
+        pytest.param(1, "steps", "explicit columns", marks=pytest.mark.slow),
+        pytest.param(2, "steps", "auto rows", marks=pytest.mark.slow),
+        pytest.param(3, "tokens", "default", marks=pytest.mark.slow),
+        pytest.param(5, "tokens", "host memory", marks=pytest.mark.slow),
     ],
 )
 def test_a_random_history(seed, clock, placement, tmp_path):

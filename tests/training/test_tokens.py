@@ -31,7 +31,7 @@ def decayed_by_tokens(schedule, budget, tokens):
     ("case", "is_traced"),
     [pytest.param(case, True, id=f"{case['name']}-traced") for case in RUNS]
     + [
-        pytest.param(case, False, id=case["name"], marks=[] if index == 5 else pytest.mark.program)
+        pytest.param(case, False, id=case["name"], marks=[] if index == 5 else pytest.mark.slow)
         for index, case in enumerate(RUNS)
     ],
 )
