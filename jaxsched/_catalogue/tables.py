@@ -47,7 +47,8 @@ from jaxsched._core import (
 class ManualStep(Schedule):
     """`values[i]` from the step *after* `after_steps[i]`, as in Keras and TorchEasyRec.
 
-    Before that `init_value`, or with `warmup` a line from it to `values[0]` at `after_steps[0]`.
+    Until the first change, the value is `init_value`. With `warmup`, it instead goes along a line
+    from there to `values[0]` at `after_steps[0]`.
 
     Args:
         init_value: the value at step 0.

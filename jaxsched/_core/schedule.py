@@ -66,7 +66,7 @@ class Schedule(Record):
         """Rules between fields: raise an error where one is broken. Each base class's runs too.
 
         The fields are plain values, with percentages worked out. It runs for each item of a batch.
-        A traced field cannot be checked, so the method stops as soon as it reads one.
+        A traced field cannot be checked, so once the method reads one, the rest of it is skipped.
         """
         if type(self).formula is Schedule.formula:
             raise TypeError(f"{type(self).__name__} has no formula: define formula(self, step).")
@@ -78,8 +78,9 @@ class Schedule(Record):
         plain Python values, and an absent optional field is None.
 
         Args:
-            step: a float, never negative. Below 2**31 it is exact in comparisons, in `+`, `-`, `*`,
-                `//` and `%` with counts, and when it is passed on to another schedule.
+            step: a float, never negative. jaxsched tracks the exact step beside it. So below
+                `2**31`, no rounding affects comparisons, `+`, `-`, `*`, `//` and `%` with counts,
+                or a call of another schedule.
         """
         raise NotImplementedError
 

@@ -79,7 +79,8 @@ def describe(
     - the steps up to the end of the last decay;
     - twice the steps up to the end of the last rise, or a third more than those up to the last
       jump;
-    - nine tenths of the fall and at least four cycles, if the value never stops changing;
+    - for an endless decay, the steps in which it does 90% of its fall, and for an endless cycle at
+      least four periods;
     - 1,000 steps, if the value never changes.
 
     Args:

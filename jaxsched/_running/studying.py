@@ -66,14 +66,15 @@ def study(
     """Train every run for its own length, and what runs have in common only once.
 
     The functions see `values`: one run, with each schedule replaced by its value at that step. Runs
-    whose values have been equal so far are thus in one state, and branch where the values part.
+    are trained as one for as long as their values are equal, and branch where they first differ.
 
     Args:
         init: `init(values, *shared)` gives the first state.
         step: `step(state, values, index, *shared)` makes the 0-based update `index`. With
             `batches`, it is `step(state, values, index, batch, *shared)`.
         measure: `measure(state, *shared)` gives a number or a pytree of them. A run stops if the
-            one named `loss` is not finite. Without that name, if one is NaN or all are infinite.
+            one named `loss` is not finite. If none has that name, it stops if any is NaN or all are
+            infinite.
         runs: a batch, or any pytree with one leading axis, such as a `grid` over a dict.
         shared: pytrees of arrays that every call gets, such as the data to measure on.
         batches: the training data, read on the host. It is anything indexed by the update, such as
@@ -81,8 +82,9 @@ def study(
             from that update on. All runs see the same batch at the same update.
         steps: a length, or one for each run; by default each run lasts until its schedules end.
         every: also measure after every so many updates, which gives the curves.
-        keep: `keep(measurement, step)` says then whether a run goes on. It is plain Python, and
-            must depend on its arguments alone. It is first tried on a measurement of ones.
+        keep: at each of those measurements, `keep(measurement, step)` says whether a run goes on.
+            It is plain Python, and must depend on its arguments alone. Before training, it is
+            tried on a measurement of ones.
         chunk_size: how many branches train at once; by default as many as fit into the devices'
             memory, up to 64 on each.
         devices: those to spread the branches over; by default all, of all processes.
@@ -94,8 +96,8 @@ def study(
             a killed study, or a longer run, goes on from there. It needs orbax.
         keep_states: keep each run's last state for `result.state(run)`. With a folder they are
             saved there with orbax, and otherwise held in the host's memory.
-        trust_folder: says that the functions are still the folder's, where other library versions
-            or another kind of device keep their traced program from showing that.
+        trust_folder: True promises that your code is unchanged. A folder asks for it when it cannot
+            check that itself, as after an upgrade of JAX or on another kind of device.
         progress_bar: by default, a terminal or a notebook shows one after two seconds. True always
             shows it. False hides it, and also the line that says where a study resumes.
 

@@ -57,8 +57,8 @@ def sweep(
         devices: those to spread each chunk over; by default all, of all processes.
         folder: a path or URL that keeps the finished runs. Any later call with the same function
             and shared data trains only the runs that the folder lacks.
-        trust_folder: says that `train` is still the folder's function, where other library
-            versions or another kind of device keep its traced program from showing that.
+        trust_folder: True promises that your code is unchanged. A folder asks for it when it cannot
+            check that itself, as after an upgrade of JAX or on another kind of device.
         progress_bar: by default, a terminal or a notebook shows one after two seconds. True always
             shows it. False hides it, and also the line that says what the folder already holds.
 

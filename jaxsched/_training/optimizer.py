@@ -54,8 +54,9 @@ def scheduled(
 
     Args:
         factory: builds an optimizer from a learning rate, as `optax.adamw` does.
-        schedule: the learning rate: a schedule, or a function of the step. For a factory that has
-            none, such as `optax.ema`, it is the first argument, and `cool_down` leaves it alone.
+        schedule: the learning rate: a schedule, or a function of the step. If the factory takes no
+            learning rate, it drives the first argument, such as the decay of `optax.ema`.
+            `cool_down` leaves that alone.
         clock: what the schedules count: `"steps"`, `"tokens"` or `DecayByTokens(...)`.
         kwargs: the factory's other arguments. Those that are schedules or functions of the step,
             such as `weight_decay` or `b2`, run on the same clock.

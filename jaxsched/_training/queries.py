@@ -142,8 +142,9 @@ def in_force(opt_state: PyTree, group: Hashable | None = None) -> dict[str, Any]
     in place of one schedule. A group that has no learning rate, such as an EMA, is left out unless
     `group` names it.
 
-    A state cannot hold a plain function. If the learning rate has one, the result has a function
-    that returns NaN in its place. Any other argument that is a plain function is left out.
+    A state cannot hold a plain function. So wherever the learning rate's schedule had one, the
+    result has a placeholder that returns NaN. Any other argument that is a plain function is left
+    out.
 
     Args:
         opt_state: any state with `scheduled` in it.

@@ -144,9 +144,9 @@ def _are_equal(one: Schedule, other: Schedule) -> Array:
 def template(opt_state: State, saved: object) -> State:
     """`opt_state`, with room for the schedules of a checkpoint in place of its own.
 
-    Restore into the result, and then call `resume`. Orbax needs this if the checkpoint is of the
-    first stored format, or if its schedule in force is of another class than the optimizer's. It
-    is safe to call for any checkpoint.
+    Restore into the result, and then call `resume`. Orbax needs this for some checkpoints of 0.1.0,
+    and if the saved schedule has other classes or list lengths than the optimizer's. It is safe to
+    call for any checkpoint.
 
     Args:
         opt_state: what `optimizer.init` gives, or any tree with that in it. It may be abstract.
@@ -174,9 +174,9 @@ def resume(
 
     `"match"` compares the given schedules with those that the saved run's `scheduled` was given,
     and ignores any `reschedule` or `cool_down`. It compares numbers in float32, and plain functions
-    by their values. `"checkpoint"` records the given schedule as the configured one, and keeps the
-    saved one in force as `reschedule` would. So the next restart passes with `"match"`, and still
-    follows the saved schedule.
+    by their values. With `"checkpoint"`, the run goes on with the saved schedule. The given one is
+    only recorded, so that the next restart with it passes `"match"`. That restart too follows the
+    saved schedule.
 
     This call cannot see the optimizer. So the next update checks that the optimizer has the given
     schedules, and the same clock, token budget and plain functions as the checkpoint. If it has
@@ -184,7 +184,7 @@ def resume(
     another clock, budget or plain function.
 
     If you do not call `resume`, a restored cooldown still goes on. But the effect of `reschedule`
-    ends if the optimizer is now built with another schedule and no cooldown is in force.
+    ends if you have since changed the schedule given to `scheduled`, unless a cooldown has begun.
 
     Args:
         opt_state: any restored state with `scheduled` in it. An `nnx.Optimizer` is changed in

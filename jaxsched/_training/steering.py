@@ -49,9 +49,9 @@ def consume(opt_state: State, tokens: Number) -> State:
     Call it before each `update`, for micro-batches too. An update's rate comes from the tokens of
     the updates before it. On the step clock it only counts.
 
-    One call can count up to 2**53 tokens, and a whole run up to 2**64 - 1. Inside `jit`, the count
-    must also fit its dtype. The tokens of an update that `apply_if_finite` rejects count toward the
-    next accepted one.
+    One call can count up to `2**53` tokens, and a whole run up to `2**64 - 1`. Inside `jit`, the
+    count must also fit its dtype. The tokens of an update that `apply_if_finite` rejects count
+    toward the next accepted one.
 
     Two mistakes give a warning when the state is next read outside `jit`: a traced count that is
     negative, fractional or not finite, and an update on a token clock without `consume`. If neither
@@ -280,7 +280,7 @@ def set_progress(
     Args:
         opt_state: any state with `scheduled` in it. An `nnx.Optimizer` is changed in place.
         steps: the updates to count as finished, so that the next one uses `schedule(steps)`.
-        tokens: the tokens to count as theirs.
+        tokens: the total of tokens in the finished updates.
         group: the label of one group; by default all.
 
     >>> import optax

@@ -257,7 +257,7 @@ def linear_onecycle_schedule(
     div_factor: PositiveValue = 25.0,
     final_div_factor: PositiveValue = 10000.0,
 ) -> Schedule:
-    """Lines from `peak_value / div_factor` to the peak, back, and `final_div_factor` times lower.
+    """Three lines: up to the peak, back to the first value, and on to that / `final_div_factor`.
 
     They end at the fractions `pct_start`, `pct_final` and 1 of `transition_steps`, rounded down.
 
@@ -290,7 +290,7 @@ def cosine_onecycle_schedule(
     div_factor: PositiveValue = 25.0,
     final_div_factor: PositiveValue = 10000.0,
 ) -> Schedule:
-    """Cosines from `peak_value / div_factor` to the peak, and to `final_div_factor` times lower.
+    """Two cosines: up to the peak, and down to the first value / `final_div_factor`.
 
     They end at the fractions `pct_start` and 1 of `transition_steps`, rounded down.
 
@@ -317,7 +317,9 @@ def cosine_onecycle_schedule(
 def warmup_constant_schedule(
     init_value: SignedValue, peak_value: SignedValue, warmup_steps: SignedCount
 ) -> Schedule:
-    """A line from `init_value` to `peak_value`, which then holds. Without a warmup, the peak.
+    """A line from `init_value` to `peak_value`, which then holds.
+
+    With `warmup_steps=0` it is the peak from the start, whereas optax stays at `init_value`.
 
     Args:
         init_value: the value at step 0.
@@ -376,7 +378,7 @@ def warmup_exponential_decay_schedule(
     staircase: bool = False,
     end_value: SignedValue | None = None,
 ) -> Schedule:
-    """A linear warmup, then `exponential_decay` from the peak. `end_value` spares the warmup.
+    """A linear warmup, then `exponential_decay` from the peak. `end_value` bounds only that.
 
     Args:
         init_value: the value at step 0.

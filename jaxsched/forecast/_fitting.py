@@ -42,9 +42,9 @@ _PRIOR_SPREADS = Parameters(
 def fit(runs: Any, results: StudyResult | None = None, *, loss: str | None = None) -> Law:
     """Fit the law to runs that share everything but the schedule. One of them must decay.
 
-    Early losses are left out. A run that diverged is left out with a warning. It also warns if
-    there is only one schedule, if a run ends far from where its schedule does, or if the law does
-    not describe the losses.
+    The warmup and the first tenth of a typical run are left out. So is a run that diverged, with a
+    warning. It also warns if there is only one schedule, if a run ends far from where its schedule
+    does, or if the law does not describe the losses.
 
     Args:
         runs: a list of runs, the folder of a study with `every=`, or the batch of schedules that

@@ -74,8 +74,8 @@ class Law:
     ) -> tuple[jax.Array, jax.Array]:
         """The band `(low, high)` around `predict`, meant to contain nine real losses in ten.
 
-        `high` is infinite if the schedule may diverge: its peak is near or above that of a run that
-        `fit` saw diverge, or its warmup is as fast as one that diverged.
+        `high` is infinite if the schedule resembles a run that diverged and was given to `fit`: if
+        its peak is nearly as high or higher, or if its warmup rises as steeply.
 
         Args:
             schedule_or_batch: a schedule, a function of the step, or a batch.
@@ -171,7 +171,8 @@ class Law:
 
         It searches for a decay of any shape, as a short `Piecewise`, and compares it with a linear
         and a cosine decay to 0. It returns the better of those two, unless the `Piecewise` wins by
-        a gap that can be trusted: about 0.01 for a language model, and more after a poor fit.
+        a gap that can be trusted. That gap grows with the loss and with the error of the fit. For a
+        loss of 3, it is about 0.01.
 
         The law cannot predict divergence. So the peak stays at or below the highest one that
         trained, and the warmup is at least as long as that run's. After `adapt`, the result begins

@@ -211,10 +211,10 @@ SignedValue: TypeAlias = Annotated[_Given, Real(signed=True)]
 """A field that holds any finite number."""
 
 Count: TypeAlias = Annotated[_Given, Steps()]
-"""A field that holds a number of steps or tokens: 0, or 1 and more."""
+"""A field that holds a number of steps or tokens. It may be fractional, but not between 0 and 1."""
 
 Rate: TypeAlias = Annotated[_Given, Factor()]
-"""A field that holds a factor, 0 or more, whose large powers stay accurate."""
+"""A field that holds a decay factor, such as 0.99999, with enough digits for `rate**step`."""
 
 Values: TypeAlias = Annotated[_GivenList, NumberList(Real())]
 """A field that holds a list of `Value`s."""
